@@ -1,0 +1,42 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+COMPILED := $(shell find */hopsteer_* -name '*.pyx' -o -name '*.pxd')
+
+.PHONY: install demo test lint check stubs clean
+
+install: .venv/installed
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Hopsteer needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml setup.py $(COMPILED) | $(BIN)/python
+	@echo "Installing Hopsteer into .venv and compiling it; this takes about a minute."
+	$(PIP_INSTALL) --editable '.[test]'
+	@touch $@
+
+.venv/installed-dev: pyproject.toml | .venv/installed
+	$(PIP_INSTALL) --editable '.[dev]'
+	@touch $@
+
+demo: install
+	$(BIN)/hopsteer analyze examples/lab-collision.pcap.gz
+
+test: install
+	$(BIN)/python -m pytest
+
+lint: install .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+check: lint test
+
+stubs: .venv/installed-dev
+	$(BIN)/python proto/generate.py
+
+clean:
+	rm -rf .venv build dist *.egg-info
+	find */hopsteer_* -name '*.so' -delete

@@ -1,0 +1,20 @@
+"""Builds the compiled modules. Everything else about the package is in pyproject.toml."""
+
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+SOURCES = sorted(Path().glob("*/hopsteer_*/**/*.pyx"))
+
+setup(
+    ext_modules=cythonize(
+        [
+            Extension(".".join(source.with_suffix("").parts[1:]), [str(source)], extra_compile_args=["-O3"])
+            for source in SOURCES
+        ],
+        include_path=sorted({source.parts[0] for source in SOURCES}),
+        build_dir="build/cython",
+        compiler_directives={"language_level": 3, "cdivision": True},
+    )
+)
