@@ -1,0 +1,27 @@
+"""Capture files and wire formats in, typed per-QP summaries out."""
+
+from hopsteer_telemetry._batch import FrameBatch
+from hopsteer_telemetry._decoder import Decoder
+from hopsteer_telemetry.capture import CaptureReader, NotACaptureError
+from hopsteer_telemetry.merge import merge_summaries
+from hopsteer_telemetry.options import DecoderOptions
+from hopsteer_telemetry.pcap_writer import PcapWriter
+from hopsteer_telemetry.records import PROBE_QP, HopSummary, Link, Path, QpKey, QpSummary
+from hopsteer_telemetry.wire.stamp import HopStamp
+
+__all__ = [
+    "PROBE_QP",
+    "CaptureReader",
+    "Decoder",
+    "DecoderOptions",
+    "FrameBatch",
+    "HopStamp",
+    "HopSummary",
+    "Link",
+    "NotACaptureError",
+    "Path",
+    "PcapWriter",
+    "QpKey",
+    "QpSummary",
+    "merge_summaries",
+]

@@ -1,0 +1,90 @@
+"""Runs the real command, and real daemons on loopback."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+
+from hopsteer_proto.client import Client
+
+COMMAND = [sys.executable, "-m", "hopsteer"]
+
+
+def hopsteer(*arguments, stdin=b"", **options):
+    result = subprocess.run([*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, **options)
+    result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
+    assert "Traceback" not in result.stderr, result.stderr
+    return result
+
+
+def hopsteer_json(*arguments, **options):
+    result = hopsteer(*arguments, "--json", **options)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def eventually(probe, timeout_s=15):
+    """Returns the first true value that `probe` gives."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := probe()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return value
+
+
+def free_port(kind=socket.SOCK_STREAM):
+    with socket.socket(socket.AF_INET, kind) as sock:
+        sock.bind(("127.0.0.1", 0))
+        return sock.getsockname()[1]
+
+
+class Daemon:
+    def __init__(self, folder, ready_text, *arguments):
+        self.folder, self._ready_text, self._arguments = folder, ready_text, arguments
+        folder.mkdir(exist_ok=True)
+        self.start()
+
+    def start(self):
+        with (self.folder / "log").open("w") as log:
+            self.process = subprocess.Popen([*COMMAND, *map(str, self._arguments)], stderr=log)
+        eventually(lambda: self._ready_text in self.log or self.process.poll() is not None)
+        assert self.process.poll() is None, self.log
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process.poll() is None:
+            self.process.terminate()
+            assert self.process.wait(10) == 0, self.log
+        assert "Traceback" not in self.log, self.log
+
+
+class Controller(Daemon):
+    def __init__(self, folder, *flags):
+        self.address = f"127.0.0.1:{free_port()}"
+        folder.mkdir(exist_ok=True)
+        (folder / "controller.toml").write_text(f'period_ms = 100\nstate_dir = "."\ngrpc = "{self.address}"')
+        super().__init__(folder, "listening on", "controller", "--config", folder / "controller.toml", *flags)
+
+    def token(self, role):
+        return (self.folder / f"{role}.token").read_text().strip()
+
+    def client(self, role="operator", **options):
+        return Client(self.address, token=self.token(role), **options)
+
+
+class Agent(Daemon):
+    def __init__(self, folder, *flags):
+        flags = ("--run-dir", folder, "--state-dir", folder, "--name", folder.name, *flags)
+        super().__init__(folder, "jobs register", "agent", *flags)
+        eventually((folder / "status.sock").exists)
