@@ -1,0 +1,1 @@
+"""The controller's contract: protobuf stubs, the plain records behind them, and the Python client."""

@@ -1,0 +1,85 @@
+"""A small typed client for the controller."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+
+from hopsteer_proto import messages
+from hopsteer_proto.defaults import CONTROLLER_ADDRESS
+from hopsteer_proto.records import AgentStatus, Finding, LinkStatus
+from hopsteer_proto.transport import CHANNEL_OPTIONS, bearer, channel_credentials
+from hopsteer_proto.v1 import controller_pb2 as pb
+from hopsteer_proto.v1.controller_pb2_grpc import FabricServiceStub
+from hopsteer_runtime.errors import HopsteerError
+
+
+class ControllerError(HopsteerError):
+    """The controller could not be reached, or refused the call."""
+
+    def __init__(self, message: str, code: grpc.StatusCode) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Client:
+    """Uses TLS unless the address is on this machine and no `ca_file` is given."""
+
+    def __init__(
+        self,
+        address: str = CONTROLLER_ADDRESS,
+        *,
+        token: str,
+        ca_file: Path | None = None,
+        timeout_s: float = 5,
+    ) -> None:
+        credentials = channel_credentials(address, ca_file)
+        self._channel = (
+            grpc.secure_channel(address, credentials, CHANNEL_OPTIONS)
+            if credentials
+            else grpc.insecure_channel(address, CHANNEL_OPTIONS)
+        )
+        self._stub = FabricServiceStub(self._channel)
+        self._address = address
+        self._token = token
+        self._timeout_s = timeout_s
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def links(self) -> list[LinkStatus]:
+        pages = self._pages(self._stub.ListLinks, pb.ListLinksRequest())
+        return [messages.link_status_from_message(link) for page in pages for link in page.links]
+
+    def findings(self) -> list[Finding]:
+        answer = self._call(self._stub.ListFindings, pb.ListFindingsRequest())
+        return [messages.finding_from_message(finding) for finding in answer.findings]
+
+    def agents(self) -> list[AgentStatus]:
+        pages = self._pages(self._stub.ListAgents, pb.ListAgentsRequest())
+        return [messages.agent_status_from_message(agent) for page in pages for agent in page.agents]
+
+    def _pages(self, method: Callable[..., Any], request: Any) -> Iterator[Any]:
+        while True:
+            page = self._call(method, request)
+            yield page
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token
+
+    def _call(self, method: Callable[..., Any], request: object) -> Any:
+        try:
+            return method(request, metadata=bearer(self._token), timeout=self._timeout_s)
+        except grpc.RpcError as error:
+            unreachable = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+            problem = "did not answer" if unreachable else "refused"
+            raise ControllerError(
+                f"the controller at {self._address} {problem}: {error.details()}", error.code()
+            ) from None

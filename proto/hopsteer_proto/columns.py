@@ -1,0 +1,82 @@
+"""Summaries as protobuf columns, which cost a tenth of what a message per row does."""
+
+from collections.abc import Sequence
+
+from hopsteer_proto.rows import HOP_FIELDS, MAX_HOPS, NOT_SUPPLIED, ROW_FIELDS, from_row, to_row
+from hopsteer_proto.v1 import controller_pb2 as pb
+from hopsteer_runtime.addresses import canonical_ip
+from hopsteer_telemetry import QpSummary
+
+MAX_REPORT_ROWS = 2048
+
+# Far above any real figure, and low enough that the controller's sums still fit the contract.
+_LARGEST = 1 << 48
+_HOP_COLUMNS = tuple(f"hop_{name}" for name in HOP_FIELDS)
+_RANGES = {
+    **dict.fromkeys(ROW_FIELDS, (0, _LARGEST)),
+    **dict.fromkeys((*_HOP_COLUMNS, "path_id", "peer_qp"), (NOT_SUPPLIED, _LARGEST)),
+    **dict.fromkeys(("lost", "reordered"), (-_LARGEST, _LARGEST)),
+    **dict.fromkeys(("hop_ingress_port", "hop_egress_port"), (NOT_SUPPLIED, (1 << 32) - 1)),
+    **dict.fromkeys(("hop_max_delay_ns", "hop_mean_delay_ns"), (NOT_SUPPLIED, (1 << 63) - 1)),
+    "hop_switch_id": (NOT_SUPPLIED, (1 << 56) - 1),
+    "dest_qp": (0, (1 << 24) - 1),
+    "udp_sport": (0, 65_535),
+    "hops": (0, MAX_HOPS),
+}
+
+
+class MalformedReportError(ValueError):
+    """The agent's fault: its columns do not describe summaries."""
+
+
+def to_columns(summaries: Sequence[QpSummary]) -> pb.SummaryColumns:
+    indexes: dict[str, int] = {}
+    rows: list[int] = []
+    hops: list[int] = []
+    for summary in summaries:
+        row = to_row(summary)
+        rows += row[: len(ROW_FIELDS)]
+        hops += row[len(ROW_FIELDS) :]
+    columns = pb.SummaryColumns(
+        src=[indexes.setdefault(summary.qp.src, len(indexes)) for summary in summaries],
+        dst=[indexes.setdefault(summary.qp.dst, len(indexes)) for summary in summaries],
+        hops=[len(summary.hops) for summary in summaries],
+        addresses=indexes,
+    )
+    for names, values in ((ROW_FIELDS, rows), (_HOP_COLUMNS, hops)):
+        for offset, name in enumerate(names):
+            getattr(columns, name).extend(values[offset :: len(names)])
+    return columns
+
+
+def from_columns(columns: pb.SummaryColumns, *, end_ns: int) -> list[QpSummary]:
+    count = len(columns.src)
+    if count > MAX_REPORT_ROWS or len(columns.addresses) > 2 * MAX_REPORT_ROWS:
+        raise MalformedReportError(
+            f"{count} rows, {len(columns.addresses)} addresses: limit {MAX_REPORT_ROWS} rows"
+        )
+    try:
+        addresses = [canonical_ip(address) for address in columns.addresses]
+    except ValueError as error:
+        raise MalformedReportError(f"addresses: {error}") from None
+    ranges = _RANGES | dict.fromkeys(("src", "dst"), (0, len(addresses) - 1))
+
+    def read(name: str, length: int) -> list[int]:
+        values, (lowest, highest) = getattr(columns, name)[:], ranges[name]
+        if len(values) != length:
+            raise MalformedReportError(f"{name} has {len(values)} values, not {length}")
+        if values and not lowest <= min(values) <= max(values) <= highest:
+            raise MalformedReportError(f"{name} has a value outside {lowest} to {highest}")
+        return list(values)
+
+    hop_counts = read("hops", count)
+    rows = zip(*[read(name, count) for name in ROW_FIELDS], strict=True)
+    hops = zip(*[read(name, sum(hop_counts)) for name in _HOP_COLUMNS], strict=True)
+    summaries = []
+    for src, dst, hop_count, row in zip(
+        read("src", count), read("dst", count), hop_counts, rows, strict=True
+    ):
+        for _ in range(hop_count):
+            row += next(hops)
+        summaries.append(from_row(addresses[src], addresses[dst], row, end_ns=end_ns))
+    return summaries

@@ -1,0 +1,65 @@
+"""The plain records behind the contract. Protobuf objects stop at the gRPC edge."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from hopsteer_telemetry import Link, QpKey
+
+MAX_LISTED_QUEUE_PAIRS = 64
+
+
+class Health(StrEnum):
+    UNKNOWN = "unknown"
+    HEALTHY = "healthy"
+    CONGESTED = "congested"
+    DEGRADED = "degraded"
+
+
+class Cause(StrEnum):
+    UNKNOWN = "unknown"  # what a client makes of a cause that is newer than it is
+    COLLISION = "collision"
+    INCAST = "incast"
+    OVERLOAD = "overload"
+    SILENT_LOSS = "silent_loss"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One cause of trouble. `links` and `host_links` are all that the evidence cannot tell apart."""
+
+    cause: Cause
+    links: tuple[Link, ...]
+    host_links: tuple[str, ...] = ()
+    queue_pairs: tuple[QpKey, ...]
+    queue_pair_count: int
+    lost: int
+    first_ns: int
+    last_ns: int
+    active: bool
+    description: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinkStatus:
+    """A link's health, and its figures as of `age_ns` ago."""
+
+    link: Link
+    far_end: str | None
+    health: Health
+    reason: str
+    age_ns: int
+    queue_pairs: int
+    traffic_bps: float | None
+    mean_queue_bytes: int | None
+    max_queue_bytes: int | None
+    mean_delay_ns: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentStatus:
+    name: str
+    mode: str
+    connected: bool
+    age_ns: int
+    reports: Mapping[str, int]

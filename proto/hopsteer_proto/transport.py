@@ -1,0 +1,45 @@
+"""gRPC settings that the controller and everything that calls it must agree on."""
+
+from pathlib import Path
+
+import grpc
+
+from hopsteer_runtime.addresses import check_grpc_target, is_local
+from hopsteer_runtime.errors import BadInputError
+from hopsteer_runtime.textfile import read_text
+
+_KEEPALIVE_OPTIONS = [
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 5_000),
+    # Without this, a frozen peer goes unnoticed for a minute whatever the keepalive timeout.
+    ("grpc.http2.ping_timeout_ms", 5_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+CHANNEL_OPTIONS = [*_KEEPALIVE_OPTIONS, ("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+SERVER_OPTIONS = [
+    *_KEEPALIVE_OPTIONS,
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    # Otherwise a second controller binds the same port with no error, and they split the agents.
+    ("grpc.so_reuseport", 0),
+    # A whole fleet reconnects after a restart; the defaults refuse streams past 1,000.
+    ("grpc.server.max_pending_requests", 20_000),
+    ("grpc.server.max_pending_requests_hard_limit", 20_000),
+]
+
+
+def channel_credentials(target: str, ca_file: Path | None) -> grpc.ChannelCredentials | None:
+    """Gives `None`, for no TLS, only where the token would not leave this machine."""
+    try:
+        check_grpc_target(target)
+    except ValueError as error:
+        raise BadInputError(f"controller address: {error}") from None
+    if ca_file is None:
+        return None if is_local(target) else grpc.ssl_channel_credentials()
+    certificates = read_text(ca_file)
+    if "BEGIN CERTIFICATE" not in certificates:
+        raise BadInputError(f"{ca_file}: holds no PEM certificate")
+    return grpc.ssl_channel_credentials(certificates.encode())
+
+
+def bearer(token: str) -> tuple[tuple[str, str], ...]:
+    return (("authorization", f"Bearer {token}"),)

@@ -1,0 +1,1 @@
+"""What every daemon needs: settings, credentials, back-off and bounded containers."""

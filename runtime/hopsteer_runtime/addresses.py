@@ -1,0 +1,58 @@
+"""Network addresses as people type them."""
+
+import ipaddress
+import socket
+from typing import NamedTuple
+
+
+class Endpoint(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def canonical_ip(text: str) -> str:
+    """Spells an address as the decoder does, so that the two compare equal."""
+    family = socket.AF_INET6 if ":" in text else socket.AF_INET
+    try:
+        return socket.inet_ntop(family, socket.inet_pton(family, text.strip()))
+    except (OSError, ValueError):
+        raise ValueError(f"{text!r:.60} is not an IP address") from None
+
+
+def parse_endpoint(text: str) -> Endpoint:
+    host, _, port = text.strip().rpartition(":")
+    bracketed = host.startswith("[") and host.endswith("]")
+    if (
+        not host
+        or (":" in host and not bracketed)
+        or not port.isdecimal()
+        or len(port) > 5
+        or int(port) > 65535
+    ):
+        raise ValueError(f"{text!r:.60} is not HOST:PORT (write IPv6 as [::1]:4792)")
+    return Endpoint(host[1:-1] if bracketed else host, int(port))
+
+
+def parse_ip_endpoint(text: str) -> Endpoint:
+    """For addresses used in the steering loop, which must never wait for a name look-up."""
+    host, port = parse_endpoint(text)
+    return Endpoint(canonical_ip(host), port)
+
+
+def check_grpc_target(text: str) -> str:
+    """Accepts HOST:PORT or unix:PATH."""
+    return text if text.startswith("unix:") else str(parse_endpoint(text))
+
+
+def is_local(grpc_target: str) -> bool:
+    """Whether traffic to this target stays on the machine."""
+    if grpc_target.startswith("unix:"):
+        return True
+    host = parse_endpoint(grpc_target).host
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"

@@ -1,0 +1,35 @@
+"""The shell around a daemon: logging, signals and a clean stop."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+
+def run_until_signalled(serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Runs `serve`, and cancels it on SIGINT or SIGTERM so that its clean-up runs."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+
+    async def supervise() -> None:
+        task = asyncio.create_task(serve())
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    asyncio.run(supervise())
+
+
+async def run_together(*jobs: Coroutine[Any, Any, None]) -> None:
+    """Runs until the first job ends, stops the rest, and raises whatever ended it."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()

@@ -1,0 +1,13 @@
+"""Errors that a person can act on. The command prints them as one line, with no traceback."""
+
+
+class HopsteerError(Exception):
+    """The job could not be done."""
+
+    exit_status = 1
+
+
+class BadInputError(HopsteerError):
+    """A flag, setting or file is wrong or unreadable."""
+
+    exit_status = 2

@@ -1,0 +1,86 @@
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hopsteer_proto import messages
+from hopsteer_proto.columns import MAX_REPORT_ROWS, MalformedReportError, from_columns, to_columns
+from hopsteer_proto.records import Cause, Health
+from hopsteer_proto.v1 import controller_pb2 as pb
+from hopsteer_telemetry import HopSummary, QpKey, QpSummary
+from tests.support import needs
+
+SUMMARY = QpSummary(
+    QpKey("10.0.0.1", "10.0.0.2", 7), 9, 400, 1000, packets=5, hops=(HopSummary(101, None, 0),)
+)
+COUNT = st.integers(0, 2**32 - 1)
+SUMMARIES = st.builds(
+    QpSummary,
+    st.builds(QpKey, st.sampled_from(["fd00::1", "10.0.0.1"]), st.just("fd00::2"), st.integers(0, 2**24 - 1)),
+    st.integers(0, 65_535),
+    st.integers(0, 1000),
+    st.just(1000),
+    *[COUNT] * 4,
+    st.none() | st.integers(-99, 99),
+    *[COUNT] * 8,
+    *[st.none() | COUNT] * 2,
+    *[st.booleans()] * 3,
+    st.sampled_from([None, "ifa", "ioam", "hpcc"]),
+    st.lists(st.builds(HopSummary, *[st.none() | COUNT] * 9), max_size=4).map(tuple),
+)
+
+
+@given(st.lists(SUMMARIES, max_size=5))
+def test_columns_keep_every_field_and_tell_unknown_from_zero(summaries):
+    columns = pb.SummaryColumns.FromString(to_columns(summaries).SerializeToString())
+    assert from_columns(columns, end_ns=1000) == summaries
+
+
+def test_columns_mean_what_the_contract_says():
+    columns = to_columns([SUMMARY])
+    assert (columns.addresses, columns.src, columns.dst, columns.span_ns) == (
+        ["10.0.0.1", "10.0.0.2"],
+        [0],
+        [1],
+        [600],
+    )
+    assert (columns.flags, columns.packets, columns.path_id, columns.hops) == ([3], [5], [-1], [1])
+    assert (columns.hop_switch_id, columns.hop_ingress_port, columns.hop_egress_port) == ([101], [-1], [0])
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("packets", []),
+        ("packets", [-1]),
+        ("packets", [2**62]),
+        ("dst", [2]),
+        ("hops", [2**31]),
+        ("hop_egress_port", [1, 2]),
+        ("hop_egress_port", [2**32]),
+        ("addresses", ["\x1b[2J", "10.0.0.2"]),
+        ("src", [0] * (MAX_REPORT_ROWS + 1)),
+    ],
+)
+def test_malformed_columns_are_refused(name, values):
+    columns = to_columns([SUMMARY])
+    getattr(columns, name)[:] = values
+    with pytest.raises(MalformedReportError, match="rows" if name == "src" else name):
+        from_columns(columns, end_ns=0)
+
+
+def test_values_newer_than_this_client_read_as_unknown():
+    assert messages.finding_from_message(pb.Finding(cause=99)).cause is Cause.UNKNOWN
+    assert messages.link_status_from_message(pb.LinkStatus(health=99)).health is Health.UNKNOWN
+
+
+@needs.protoc
+def test_the_committed_stubs_match_the_contract(tmp_path):
+    subprocess.run(
+        [sys.executable, needs.PROJECT / "proto/generate.py", tmp_path], check=True, capture_output=True
+    )
+    generated = {path.relative_to(tmp_path): path.read_bytes() for path in tmp_path.rglob("*.py*")}
+    assert len(generated) == 4
+    assert generated == {name: (needs.PROJECT / "proto" / name).read_bytes() for name in generated}
