@@ -1,0 +1,1 @@
+"""From summaries to findings. Nothing here does I/O or reads a clock."""

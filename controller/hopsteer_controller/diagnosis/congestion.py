@@ -1,0 +1,152 @@
+"""Finds links with a standing or overflowing queue, and says why they have one."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hopsteer_controller.diagnosis import wording
+from hopsteer_controller.diagnosis.link_table import LinkTable
+from hopsteer_controller.diagnosis.period import Group, LinkLoad, Period
+from hopsteer_proto.records import MAX_LISTED_QUEUE_PAIRS, Cause, Finding
+from hopsteer_runtime.units import SECOND_NS
+from hopsteer_telemetry import Link, QpKey
+
+_ACTIVE_FOR_NS = 2 * SECOND_NS
+_MIN_SAMPLES = 3
+_MIN_OVERFLOW_GAPS = 3
+_MAX_ENDED_FINDINGS = 1000
+_MAX_SCENES = 32
+_FULL_SHARE = 0.3
+# Two or more uplinks would take five hash draws the same way at most one time in sixteen.
+_DRAWS_THAT_IMPLY_ONE_PATH = 5
+
+
+class _Scene(NamedTuple):
+    """What one period showed of a congested link: enough to name the cause once its alternatives are known."""
+
+    senders: int
+    shared: bool
+    many_draws: bool
+    equally_full: frozenset[Link]
+
+
+@dataclass(slots=True)
+class _Episode:
+    link: Link
+    group: Group | None
+    first_ns: int
+    last_ns: int = 0
+    judged_ns: int = 0
+    # The edges of an episode can look like another cause, so its periods vote, weighted by queueing.
+    scenes: Counter[_Scene] = field(default_factory=Counter)
+    queue_pairs: set[QpKey] = field(default_factory=set)
+    max_queue_bytes: int = 0
+    max_delay_ns: int = 0
+    lost: int = 0
+
+    def add(self, load: LinkLoad, equally_full: frozenset[Link]) -> None:
+        # The link's own byte counter shows sharers that this telemetry does not.
+        hidden_sharers = (load.throughput_bps.value or 0) > 1.5 * sum(load.rates_bps.values()) > 0
+        scene = _Scene(
+            senders=len({qp.src for qp in load.rates_bps}),
+            shared=len(load.rates_bps) > 1 or hidden_sharers,
+            many_draws=len(load.hash_inputs) >= _DRAWS_THAT_IMPLY_ONE_PATH,
+            equally_full=equally_full,
+        )
+        self.scenes[scene] += 1 + round(load.backlog_bytes.total)
+        if len(self.scenes) > _MAX_SCENES:
+            del self.scenes[self.scenes.most_common()[-1][0]]
+        self.queue_pairs.update(load.rates_bps)
+        self.max_queue_bytes = max(self.max_queue_bytes, load.max_queue_bytes or 0)
+        self.max_delay_ns = max(self.max_delay_ns, load.max_delay_ns or 0)
+        self.lost += load.overflow_lost
+
+
+class CongestionTracker:
+    """A link that congests again within `remember_ns` continues its episode. `None` means always."""
+
+    def __init__(self, links: LinkTable, *, queue_bytes: int, remember_ns: int | None) -> None:
+        self._links = links
+        self._queue_bytes = queue_bytes
+        self._remember_ns = remember_ns
+        self._episodes: dict[Link, _Episode] = {}
+        self._ended: deque[Finding] = deque(maxlen=_MAX_ENDED_FINDINGS)
+
+    def judge(self, period: Period, now_ns: int) -> set[Link]:
+        """Returns the links that were congested in this period."""
+        if self._remember_ns is not None:
+            over = [link for link, e in self._episodes.items() if now_ns - e.judged_ns > self._remember_ns]
+            self._ended += self._findings_of([self._episodes.pop(link) for link in over], now_ns)
+        groups: dict[Group | None, dict[Link, int]] = {}
+        for link, load in period.links.items():
+            if self._is_congested(load):
+                groups.setdefault(load.group, {})[link] = load.backlog_bytes.value or 0
+        for group, backlogs in groups.items():
+            # A link that queued for only a small part of the period had room for the rest of it.
+            least_bytes = _FULL_SHARE * max(backlogs.values())
+            full = frozenset(link for link in backlogs if group and backlogs[link] >= least_bytes)
+            for link in backlogs:
+                episode = self._episodes.setdefault(link, _Episode(link, group, period.first_ns or 0))
+                episode.add(period.links[link], full)
+                episode.last_ns, episode.judged_ns = period.last_ns, now_ns
+        return {link for backlogs in groups.values() for link in backlogs}
+
+    def _is_congested(self, load: LinkLoad) -> bool:
+        standing = load.samples >= _MIN_SAMPLES and (load.backlog_bytes.value or 0) >= self._queue_bytes
+        return standing or min(load.overflow_gaps, load.overflow_lost) >= _MIN_OVERFLOW_GAPS
+
+    def findings(self, now_ns: int) -> list[Finding]:
+        return [*self._findings_of(self._episodes.values(), now_ns), *self._ended]
+
+    def _findings_of(self, episodes: Iterable[_Episode], now_ns: int) -> list[Finding]:
+        # Overloaded links of one group have one cause between them, so they make one finding.
+        together: dict[tuple[Cause, object], list[_Episode]] = {}
+        for episode in episodes:
+            votes: Counter[Cause] = Counter()
+            for scene, weight in episode.scenes.items():
+                votes[self._classify(episode, scene)] += weight
+            cause = votes.most_common(1)[0][0]
+            subject = episode.group if episode.group and cause is Cause.OVERLOAD else episode.link
+            together.setdefault((cause, subject), []).append(episode)
+        return [self._finding(cause, group, now_ns) for (cause, _), group in together.items()]
+
+    def _classify(self, episode: _Episode, scene: _Scene) -> Cause:
+        """An idle link sends no telemetry, so an alternative first seen later still counts as having had room."""
+        if episode.group is None:
+            return Cause.INCAST if scene.senders > 1 else Cause.OVERLOAD
+        if not scene.shared:
+            return Cause.OVERLOAD
+        if alternatives := self._links.alternatives(episode.link, episode.group):
+            return Cause.OVERLOAD if {episode.link, *alternatives} <= scene.equally_full else Cause.COLLISION
+        return Cause.OVERLOAD if scene.many_draws else Cause.COLLISION
+
+    def _finding(self, cause: Cause, episodes: list[_Episode], now_ns: int) -> Finding:
+        first = episodes[0]
+        alternatives = self._links.alternatives(first.link, first.group) if first.group else set()
+        roomy = (len(alternatives - scene.equally_full) for scene, _ in first.scenes.most_common())
+        links = tuple(sorted((episode.link for episode in episodes), key=wording.link_order))
+        queue_pairs = sorted({qp for episode in episodes for qp in episode.queue_pairs})
+        lost = max(0, sum(episode.lost for episode in episodes))
+        description = wording.congestion(
+            cause,
+            [self._links.name(link) for link in links],
+            queue_pairs,
+            to_host=first.group is None,
+            roomy_alternatives=next(filter(None, roomy), 0),
+        ) + wording.queue_evidence(
+            max_queue_bytes=max(episode.max_queue_bytes for episode in episodes),
+            max_delay_ns=max(episode.max_delay_ns for episode in episodes),
+            lost=lost,
+        )
+        return Finding(
+            cause=cause,
+            links=links,
+            queue_pairs=tuple(queue_pairs[:MAX_LISTED_QUEUE_PAIRS]),
+            queue_pair_count=len(queue_pairs),
+            lost=lost,
+            first_ns=min(episode.first_ns for episode in episodes),
+            last_ns=max(episode.last_ns for episode in episodes),
+            active=any(now_ns - episode.judged_ns < _ACTIVE_FOR_NS for episode in episodes),
+            description=description,
+        )

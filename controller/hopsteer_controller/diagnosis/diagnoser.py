@@ -1,0 +1,95 @@
+"""The diagnosis that the controller and `hopsteer analyze` share."""
+
+from collections.abc import Iterable
+
+from hopsteer_controller.diagnosis.congestion import CongestionTracker
+from hopsteer_controller.diagnosis.link_table import LinkEntry, LinkTable
+from hopsteer_controller.diagnosis.period import Period
+from hopsteer_controller.diagnosis.silent_loss import SilentLossTracker
+from hopsteer_controller.diagnosis.wording import link_order
+from hopsteer_proto.records import Cause, Finding, Health, LinkStatus
+from hopsteer_runtime.units import SECOND_NS, format_duration
+from hopsteer_telemetry import Link, QpSummary
+
+# Four full-sized packets. A link that merely carries traffic holds one or two.
+DEFAULT_QUEUE_BYTES = 16_000
+UNKNOWN_AFTER_NS = 10 * SECOND_NS
+
+
+class Diagnoser:
+    """Give it summaries with `observe`, and call `close_period` about once a second.
+
+    Evidence counts for `remember_ns`; with `None`, for as long as the diagnoser lives.
+    """
+
+    def __init__(self, *, queue_bytes: int = DEFAULT_QUEUE_BYTES, remember_ns: int | None = None) -> None:
+        self._queue_bytes = queue_bytes
+        self._links = LinkTable()
+        self._congestion = CongestionTracker(self._links, queue_bytes=queue_bytes, remember_ns=remember_ns)
+        self._silent_loss = SilentLossTracker(self._links, remember_ns=remember_ns)
+        self._period = Period(queue_bytes=queue_bytes)
+        self._congested_before: set[Link] = set()
+        self._closed_ns = 0
+        self._findings: list[Finding] | None = None
+
+    def observe(self, summaries: Iterable[QpSummary]) -> None:
+        for summary in summaries:
+            self._period.add(summary)
+
+    def close_period(self, now_ns: int) -> None:
+        period, self._period = self._period, Period(queue_bytes=self._queue_bytes)
+        self._links.update(period.links, now_ns)
+        congested = self._congestion.judge(period, now_ns)
+        # A drop is noticed only when the next packet arrives, which can be after the queue has gone.
+        full = congested | self._congested_before
+        self._silent_loss.add({r: loss for r, loss in period.paths.items() if full.isdisjoint(r[1])}, now_ns)
+        self._congested_before, self._closed_ns, self._findings = congested, now_ns, None
+
+    def findings(self) -> list[Finding]:
+        """As of the last period closed: the worst first, by packets lost and then by QPs hit."""
+        if self._findings is None:
+            self._findings = self._congestion.findings(self._closed_ns) + self._silent_loss.findings()
+            self._findings.sort(
+                key=lambda finding: (-finding.lost, -finding.queue_pair_count, finding.description)
+            )
+        return self._findings
+
+    def links(self) -> list[Link]:
+        return sorted(self._links.entries, key=link_order)
+
+    def link_statuses(self, links: Iterable[Link], now_ns: int) -> list[LinkStatus]:
+        ranked = sorted(
+            self.findings(), key=lambda f: (f.active, f.active and f.cause is Cause.SILENT_LOSS, f.last_ns)
+        )
+        latest = {link: finding for finding in ranked for link in finding.links}
+        return [_status(link, self._links.entries[link], latest.get(link), now_ns) for link in links]
+
+    @property
+    def shed(self) -> dict[str, int]:
+        return {"links": self._links.shed, "routes": self._silent_loss.shed}
+
+
+def _status(link: Link, entry: LinkEntry, finding: Finding | None, now_ns: int) -> LinkStatus:
+    age_ns, load = max(0, now_ns - entry.seen_ns), entry.load
+    if finding and finding.active:
+        health = Health.DEGRADED if finding.cause is Cause.SILENT_LOSS else Health.CONGESTED
+        reason = finding.cause.replace("_", " ")
+    elif age_ns > UNKNOWN_AFTER_NS:
+        health, reason = Health.UNKNOWN, f"no telemetry for {format_duration(age_ns)}"
+    elif finding:
+        ago = format_duration(max(0, now_ns - finding.last_ns))
+        health, reason = Health.HEALTHY, f"{finding.cause.replace('_', ' ')} ended {ago} ago"
+    else:
+        health, reason = Health.HEALTHY, ""
+    return LinkStatus(
+        link=link,
+        far_end=load.far_end,
+        health=health,
+        reason=reason,
+        age_ns=age_ns,
+        queue_pairs=len(load.rates_bps),
+        traffic_bps=load.throughput_bps.value or sum(load.rates_bps.values()) or None,
+        mean_queue_bytes=load.queue_bytes.value,
+        max_queue_bytes=load.max_queue_bytes,
+        mean_delay_ns=load.delay_ns.value,
+    )

@@ -1,0 +1,154 @@
+"""Keeps the evidence of loss that no queue explains, and the findings that it leads to."""
+
+from collections import deque
+from dataclasses import dataclass, field, replace
+
+from hopsteer_controller.diagnosis import wording
+from hopsteer_controller.diagnosis.likelihood import Blame, Route, Suspect, locate_loss, suspects_on
+from hopsteer_controller.diagnosis.link_table import LinkTable
+from hopsteer_controller.diagnosis.period import PathLoss
+from hopsteer_proto.records import MAX_LISTED_QUEUE_PAIRS, Cause, Finding
+from hopsteer_telemetry import Link
+
+MAX_ROUTES = 500_000
+_MAX_ENDED = 1000
+# A link is cleared by a loss-free run in which its old rate would have lost this many packets.
+_CLEARING_EXPECTED_LOSSES = 14
+
+
+@dataclass(slots=True)
+class _Incident:
+    suspects: frozenset[Suspect]
+    finding: Finding
+    loss_ratio: float
+    clean_run: dict[Suspect, int] = field(default_factory=dict)
+
+
+class SilentLossTracker:
+    """Evidence lasts for `remember_ns`, or for ever with `None`.
+
+    A finding outlives its evidence: when every QP has left a bad link its samples stop, and that
+    is no repair. Only packets that cross it unharmed end the finding.
+    """
+
+    def __init__(self, links: LinkTable, *, remember_ns: int | None) -> None:
+        self.shed = 0
+        self._links = links
+        self._remember_ns = remember_ns
+        self._evidence: dict[Route, PathLoss] = {}
+        self._history: deque[tuple[int, dict[Route, PathLoss]]] = deque()
+        self._incidents: list[_Incident] = []
+        self._ended: deque[Finding] = deque(maxlen=_MAX_ENDED)
+        self._unjudged = False
+
+    def add(self, paths: dict[Route, PathLoss], now_ns: int) -> None:
+        kept = {route: loss for route, loss in paths.items() if self._remember(route, loss)}
+        self._unjudged = True
+        if self._remember_ns is None:
+            return
+        self._history.append((now_ns, kept))
+        while self._history[0][0] < now_ns - self._remember_ns:
+            self._forget(self._history.popleft()[1])
+        self._judge(evidence_since_ns=now_ns - self._remember_ns)
+        self._clear_repaired(paths)
+
+    def findings(self) -> list[Finding]:
+        if self._unjudged:
+            self._judge(evidence_since_ns=0)
+        return [*(incident.finding for incident in self._incidents), *self._ended]
+
+    def _remember(self, route: Route, loss: PathLoss) -> bool:
+        if route not in self._evidence and len(self._evidence) >= MAX_ROUTES:
+            self.shed += 1
+            return False
+        total = self._evidence.setdefault(route, PathLoss())
+        total.delivered += loss.delivered
+        total.lost += loss.lost
+        total.gaps += loss.gaps
+        if loss.first_loss_ns is not None:
+            total.queue_pairs |= loss.queue_pairs
+            total.queues_unseen = loss.queues_unseen
+            total.first_loss_ns = loss.first_loss_ns if total.first_loss_ns is None else total.first_loss_ns
+            total.last_loss_ns = loss.last_loss_ns
+        return True
+
+    def _forget(self, paths: dict[Route, PathLoss]) -> None:
+        for route, loss in paths.items():
+            total = self._evidence.pop(route, PathLoss())
+            delivered, lost, gaps = (
+                total.delivered - loss.delivered,
+                total.lost - loss.lost,
+                total.gaps - loss.gaps,
+            )
+            if gaps > 0:
+                self._evidence[route] = replace(total, delivered=delivered, lost=lost, gaps=gaps)
+            elif delivered > 0 or lost:
+                self._evidence[route] = PathLoss(delivered, lost)
+
+    def _judge(self, *, evidence_since_ns: int) -> None:
+        self._unjudged = False
+        earlier, self._incidents = self._incidents, []
+        for blame in locate_loss(self._evidence):
+            incident = self._incident(blame)
+            known = next((known for known in earlier if known.suspects & blame.suspects), None)
+            if known is not None:
+                earlier.remove(known)
+                if incident.finding.last_ns <= known.finding.last_ns and not blame.suspects < known.suspects:
+                    incident = known  # fading evidence must not blur a sharper answer
+                first_ns = min(incident.finding.first_ns, known.finding.first_ns)
+                incident.finding, incident.clean_run = (
+                    replace(incident.finding, first_ns=first_ns),
+                    known.clean_run,
+                )
+            self._incidents.append(incident)
+        # The rest have either been refuted by the same evidence, and go, or outlived it, and stay.
+        self._incidents += [known for known in earlier if known.finding.first_ns < evidence_since_ns]
+
+    def _clear_repaired(self, paths: dict[Route, PathLoss]) -> None:
+        for incident in list(self._incidents):
+            crossings = [
+                (s, loss) for r, loss in paths.items() for s in suspects_on(r) if s in incident.suspects
+            ]
+            for suspect, loss in crossings:
+                incident.clean_run[suspect] = incident.clean_run.get(suspect, 0) + loss.delivered
+            incident.clean_run.update({suspect: 0 for suspect, loss in crossings if loss.lost > 0})
+            shortest_run = min(incident.clean_run.get(suspect, 0) for suspect in incident.suspects)
+            if shortest_run * incident.loss_ratio >= _CLEARING_EXPECTED_LOSSES:
+                self._incidents.remove(incident)
+                self._ended.append(replace(incident.finding, active=False))
+                self._discard_evidence(incident.suspects)
+
+    def _discard_evidence(self, suspects: frozenset[Suspect]) -> None:
+        for route in [route for route in self._evidence if not suspects.isdisjoint(suspects_on(route))]:
+            del self._evidence[route]
+            for _, paths in self._history:
+                paths.pop(route, None)
+
+    def _incident(self, blame: Blame) -> _Incident:
+        losses = [self._evidence[route] for route in blame.routes]
+        lost = sum(max(0, loss.lost) for loss in losses)
+        sent = lost + sum(loss.delivered for loss in losses)
+        in_path_order = dict.fromkeys(link for route in sorted(blame.routes, key=str) for link in route[1])
+        links = tuple(link for link in in_path_order if link in blame.suspects)
+        links += tuple(s for s in blame.suspects if isinstance(s, Link) and s not in links)
+        host_links = tuple(sorted(suspect for suspect in blame.suspects if isinstance(suspect, str)))
+        queue_pairs = sorted({qp for loss in losses for qp in loss.queue_pairs})
+        names = [
+            *(f"the link from {host}" for host in host_links),
+            *(self._links.name(link) for link in links),
+        ]
+        finding = Finding(
+            cause=Cause.SILENT_LOSS,
+            links=links,
+            host_links=host_links,
+            queue_pairs=tuple(queue_pairs[:MAX_LISTED_QUEUE_PAIRS]),
+            queue_pair_count=len(queue_pairs),
+            lost=lost,
+            first_ns=min(loss.first_loss_ns for loss in losses if loss.first_loss_ns is not None),
+            last_ns=max(loss.last_loss_ns for loss in losses),
+            active=True,
+            description=wording.silent_loss(
+                names, lost=lost, sent=sent, queues_unseen=any(loss.queues_unseen for loss in losses)
+            ),
+        )
+        return _Incident(blame.suspects, finding, lost / sent)

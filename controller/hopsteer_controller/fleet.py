@@ -1,0 +1,105 @@
+"""The agents that have connected, and the directory of their NIC addresses."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from hopsteer_proto.records import AgentStatus
+
+MAX_AGENTS = 65_536
+MAX_NIC_ADDRESSES = 256
+
+
+class FleetFullError(Exception):
+    """Every place is taken by a connected agent."""
+
+
+@dataclass(slots=True)
+class Member:
+    name: str
+    boot_id: int
+    heard_ns: int
+    mode: str = ""
+    feedback_endpoint: str = ""
+    nic_addresses: tuple[str, ...] = ()
+    streams: int = 0
+    last_sequence: int | None = None
+    reports: Counter[str] = field(default_factory=Counter)
+
+    def is_new_report(self, sequence: int) -> bool:
+        """Agents resend what was not acknowledged, so a report can arrive twice."""
+        if self.last_sequence is not None:
+            if sequence <= self.last_sequence:
+                self.reports["repeated"] += 1
+                return False
+            self.reports += Counter(missed=min(sequence - self.last_sequence - 1, 1 << 32))
+        self.last_sequence = sequence
+        return True
+
+
+class Fleet:
+    def __init__(self) -> None:
+        self._members: dict[str, Member] = {}
+        self._owners: dict[str, Member] = {}
+
+    def join(
+        self,
+        name: str,
+        *,
+        boot_id: int,
+        mode: str,
+        nic_addresses: Iterable[str],
+        feedback_endpoint: str,
+        now_ns: int,
+    ) -> Member:
+        """A restarted agent replaces its earlier self. The caller must `leave` when the stream ends."""
+        member = self._members.get(name)
+        if member is None and len(self._members) >= MAX_AGENTS:
+            self._drop_longest_gone()
+        if member is not None:
+            self._release_addresses(member)
+        if member is None or member.boot_id != boot_id:
+            member = self._members[name] = Member(name, boot_id, now_ns)
+        member.mode, member.feedback_endpoint, member.heard_ns = mode, feedback_endpoint, now_ns
+        member.nic_addresses = tuple(nic_addresses)
+        member.streams += 1
+        self._owners.update(dict.fromkeys(member.nic_addresses, member))
+        return member
+
+    def leave(self, member: Member) -> None:
+        member.streams -= 1
+
+    def is_current(self, member: Member) -> bool:
+        return self._members.get(member.name) is member
+
+    def feedback_endpoints(self, nic_addresses: Iterable[str]) -> dict[str, str]:
+        owners = {address: self._owners.get(address) for address in nic_addresses}
+        return {
+            address: owner.feedback_endpoint
+            for address, owner in owners.items()
+            if owner and owner.feedback_endpoint
+        }
+
+    def names(self) -> list[str]:
+        return sorted(self._members)
+
+    def status(self, name: str, now_ns: int) -> AgentStatus:
+        member = self._members[name]
+        return AgentStatus(
+            name=name,
+            mode=member.mode,
+            connected=member.streams > 0,
+            age_ns=max(0, now_ns - member.heard_ns),
+            reports=dict(member.reports),
+        )
+
+    def _release_addresses(self, member: Member) -> None:
+        for address in member.nic_addresses:
+            if self._owners.get(address) is member:
+                del self._owners[address]
+
+    def _drop_longest_gone(self) -> None:
+        gone = [member for member in self._members.values() if not member.streams]
+        if not gone:
+            raise FleetFullError(f"the controller already has {MAX_AGENTS:,} agents")
+        self._release_addresses(self._members.pop(min(gone, key=lambda member: member.heard_ns).name))

@@ -1,0 +1,1 @@
+"""The controller as a daemon: its settings, credentials and gRPC services."""

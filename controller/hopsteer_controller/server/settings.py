@@ -1,0 +1,31 @@
+"""The controller's settings. docs/controller.md explains each."""
+
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from hopsteer_controller.diagnosis.diagnoser import DEFAULT_QUEUE_BYTES
+from hopsteer_proto.defaults import CONTROLLER_ADDRESS
+from hopsteer_runtime.addresses import check_grpc_target, is_local
+from hopsteer_runtime.folders import default_state_dir
+from hopsteer_runtime.settings import FilePath, Settings
+
+
+class ControllerSettings(Settings):
+    grpc: Annotated[str, AfterValidator(check_grpc_target)] = CONTROLLER_ADDRESS
+    state_dir: FilePath = Field(default_factory=lambda: default_state_dir("controller"))
+    tls_cert: FilePath | None = None
+    tls_key: FilePath | None = None
+    period_ms: int = Field(default=1000, ge=50, le=1500)
+    queue_bytes: int = Field(default=DEFAULT_QUEUE_BYTES, ge=1)
+    remember_s: int = Field(default=60, ge=5, le=3600)
+
+    @model_validator(mode="after")
+    def _protect_tokens(self) -> Self:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise ValueError("tls_cert and tls_key must be given together")
+        if self.tls_cert is None and not is_local(self.grpc):
+            raise ValueError(
+                f"listening on {self.grpc} needs tls_cert and tls_key; only loopback may go without"
+            )
+        return self

@@ -1,0 +1,172 @@
+from random import Random
+
+import pytest
+
+from hopsteer_controller.diagnosis.diagnoser import Diagnoser
+from hopsteer_telemetry import PROBE_QP, HopSummary, Link, QpKey, QpSummary
+
+SECOND = 10**9
+
+
+def flow(n, spine, *, src=1, leaf=2, queues=(0, 0, 0), packets=1000, lost=0, second=0, **fields):
+    """From host `src` on leaf 101, over a spine, to the one host on leaf 100 + `leaf`."""
+    links = [(101, 10 + spine), (200 + spine, leaf), (100 + leaf, 1)]
+    hops = tuple(HopSummary(s, 1, port, queue, queue) for (s, port), queue in zip(links, queues, strict=True))
+    counts = {"packets": packets, "requests": packets, "samples": packets, "lost": lost, "gaps": max(lost, 0)}
+    counts |= {"psn_advance": packets + lost, "request_bytes": 1000 * packets, "hops": hops} | fields
+    qp = QpKey(f"10.1.0.{src}", f"10.{leaf}.0.1", n)
+    return QpSummary(qp, 50_000 + n % 1000, second * SECOND, (second + 1) * SECOND, **counts)
+
+
+def feed(diagnoser, second, summaries):
+    diagnoser.observe(summaries)
+    diagnoser.close_period((second + 1) * SECOND)
+
+
+def verdicts(*periods):
+    diagnoser = Diagnoser()
+    for second, summaries in enumerate(periods):
+        feed(diagnoser, second, summaries)
+    return sorted((f.cause, [link[:2] for link in f.links]) for f in diagnoser.findings())
+
+
+UP, DOWN, LAST = (90_000, 0, 0), (0, 90_000, 0), (0, 0, 90_000)
+
+
+def test_sharing_a_link_with_no_queue_is_no_finding():
+    assert verdicts([flow(n, 1, queues=(4000, 0, 0)) for n in range(4)]) == []
+
+
+def test_a_collision_needs_room_elsewhere():
+    crowd = [flow(1, 1, queues=UP, lost=200), flow(2, 1, queues=UP, lost=100)]
+    assert verdicts([*crowd, flow(3, 2)]) == [("collision", [(101, 11)])]
+    also_full = [flow(3, 2, queues=UP), flow(4, 2, queues=UP)]
+    assert verdicts(crowd + also_full) == [("overload", [(101, 11), (101, 12)])]
+
+
+def test_an_uplink_first_seen_later_turns_overload_into_collisions():
+    crowds = [flow(n, 1 + n % 2, queues=UP) for n in range(4)]
+    assert verdicts(crowds, [flow(0, 3)]) == [("collision", [(101, 11)]), ("collision", [(101, 12)])]
+
+
+def test_a_link_that_queued_briefly_still_had_room():
+    crowds = [flow(n, 1 + n % 2, queues=(18_000, 0, 0) if n % 2 else UP) for n in range(4)]
+    assert {cause for cause, _ in verdicts(crowds)} == {"collision"}
+
+
+def test_a_collision_on_the_way_down():
+    flows = [flow(1, 1, queues=DOWN), flow(2, 1, src=2, queues=DOWN), flow(3, 2)]
+    assert verdicts(flows) == [("collision", [(201, 2)])]
+
+
+def test_many_senders_into_one_host_are_incast_and_one_is_overload():
+    assert verdicts([flow(n, n, src=n, queues=LAST, lost=90) for n in (1, 2)]) == [("incast", [(102, 1)])]
+    assert verdicts([flow(n, n, queues=LAST, lost=90) for n in (1, 2)]) == [("overload", [(102, 1)])]
+
+
+def test_one_qp_alone_cannot_collide_unless_the_byte_counter_shows_others():
+    alone = flow(1, 1, queues=UP)
+    assert verdicts([alone, flow(2, 2)]) == [("overload", [(101, 11)])]
+    counted = alone._replace(hops=(alone.hops[0]._replace(throughput_bps=20_000_000), *alone.hops[1:]))
+    assert verdicts([counted, flow(2, 2)]) == [("collision", [(101, 11)])]
+
+
+def test_probes_and_bare_acks_are_not_sharers():
+    others = [flow(PROBE_QP, 1, src=2, queues=LAST), flow(5, 1, src=3, queues=LAST, requests=0, acks=1000)]
+    assert verdicts([flow(1, 1, queues=LAST), *others]) == [("overload", [(102, 1)])]
+
+
+def test_residence_time_alone_shows_a_collision():
+    def timed(summary, delay_ns):
+        hops = [
+            hop._replace(max_queue_bytes=None, mean_queue_bytes=None, speed_bps=10**11)
+            for hop in summary.hops
+        ]
+        return summary._replace(
+            hops=(hops[0]._replace(mean_delay_ns=delay_ns, max_delay_ns=delay_ns), *hops[1:])
+        )
+
+    flows = [timed(flow(1, 1), 30_000), timed(flow(2, 1), 30_000), timed(flow(3, 2), 900)]
+    assert verdicts(flows) == [("collision", [(101, 11)])]
+
+
+def test_loss_noticed_just_after_a_queue_has_gone_is_not_silent():
+    crowd = [flow(1, 1, queues=UP, lost=200), flow(2, 1, queues=UP), flow(3, 2)]
+    assert verdicts(crowd, [flow(1, 1, lost=9)]) == [("collision", [(101, 11)])]
+
+
+def test_silent_loss_names_all_the_links_that_cannot_be_told_apart():
+    flows = [flow(1, 1, lost=30), flow(2, 2)]
+    assert verdicts(flows) == [("silent_loss", [(101, 11), (201, 2)])]
+    assert verdicts([*flows, flow(3, 1, leaf=3)]) == [("silent_loss", [(201, 2)])]
+    assert verdicts(flows, [flow(3, 1, leaf=3, lost=25)]) == [("silent_loss", [(101, 11)])]
+
+
+def test_two_bad_spines_are_not_blamed_on_the_link_that_they_share():
+    flows = [flow(1, 1, lost=30), flow(2, 2, lost=28), flow(3, 3)]
+    assert verdicts(flows) == [("silent_loss", [(101, 11), (201, 2)]), ("silent_loss", [(101, 12), (202, 2)])]
+
+
+def test_a_senders_own_link_is_a_suspect_though_no_hop_names_it():
+    diagnoser = Diagnoser()
+    feed(diagnoser, 0, [flow(n, n, src=src, lost=30 * (src == 1)) for n in (1, 2) for src in (1, 2)])
+    (finding,) = diagnoser.findings()
+    assert (finding.links, finding.host_links) == ((), ("10.1.0.1",))
+
+
+def test_a_collision_and_silent_loss_are_found_together():
+    flows = [flow(1, 1, queues=UP, lost=300), flow(2, 1, queues=UP), flow(3, 2, lost=20), flow(4, 3)]
+    assert verdicts(flows) == [("collision", [(101, 11)]), ("silent_loss", [(101, 12), (202, 2)])]
+
+
+def test_reordering_one_burst_and_sampling_are_not_silent_loss():
+    assert verdicts([flow(1, 1, lost=8)], [flow(1, 1, lost=-8)]) == []
+    assert verdicts([flow(1, 1, lost=200, gaps=1)]) == []
+    assert verdicts([flow(1, 1)._replace(lost=None, psn_advance=512_000)]) == []
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_planted_lossy_link_is_named_exactly_given_enough_paths(seed):
+    rng = Random(seed)
+    flows = [flow(n, 1 + n % 4, src=n // 12, leaf=2 + n % 3, packets=2000) for n in range(36)]
+    bad, rate = rng.choice(rng.choice(flows).path), rng.choice([0.005, 0.02, 0.2])
+    losses = [sum(rng.random() < rate for _ in range(2000)) * (bad in summary.path) for summary in flows]
+    lossy = [summary._replace(lost=lost, gaps=lost) for summary, lost in zip(flows, losses, strict=True)]
+    assert verdicts(lossy) == [("silent_loss", [bad[:2]])]
+
+
+def health(diagnoser, second):
+    return diagnoser.link_statuses([Link(101, 11)], second * SECOND)[0].health
+
+
+def test_congestion_ends_and_silence_is_unknown_not_healthy():
+    diagnoser = Diagnoser(remember_ns=60 * SECOND)
+    feed(diagnoser, 0, [flow(1, 1, queues=UP), flow(2, 1, queues=UP)])
+    assert health(diagnoser, 1) == "congested"
+    for second in range(1, 4):
+        feed(diagnoser, second, [flow(1, 1, second=second)])
+    assert (health(diagnoser, 4), health(diagnoser, 30)) == ("healthy", "unknown")
+    feed(diagnoser, 100, [])
+    assert [(finding.cause, finding.active) for finding in diagnoser.findings()] == [("collision", False)]
+
+
+def test_a_lossy_link_stays_degraded_without_traffic_until_packets_clear_it():
+    diagnoser = Diagnoser(remember_ns=60 * SECOND)
+    feed(diagnoser, 0, [flow(1, 1, lost=100), flow(2, 2)])
+    for second in range(1, 200):
+        feed(diagnoser, second, [flow(1, 2, second=second)])
+    assert health(diagnoser, 200) == "degraded"
+    feed(diagnoser, 200, [flow(PROBE_QP, 1, packets=20, second=200)])
+    assert health(diagnoser, 201) == "degraded"
+    feed(diagnoser, 201, [flow(PROBE_QP, 1, packets=200, second=201)])
+    assert health(diagnoser, 202) == "healthy"
+    assert [finding.active for finding in diagnoser.findings()] == [False]
+
+
+def test_lasting_loss_is_one_finding_that_narrows():
+    diagnoser = Diagnoser(remember_ns=5 * SECOND)
+    for second in range(20):
+        others = [flow(3, 1, leaf=3, second=second)] if second > 10 else []
+        feed(diagnoser, second, [flow(1, 1, lost=30, second=second), flow(2, 2, second=second), *others])
+    assert [(finding.links, finding.first_ns) for finding in diagnoser.findings()] == [((Link(201, 2),), 0)]
+    assert health(diagnoser, 20) == "healthy"
