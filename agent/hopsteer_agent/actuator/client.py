@@ -1,0 +1,128 @@
+"""A job's end of the actuator protocol. It never blocks, and never raises because of the agent."""
+
+import errno
+import json
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+from hopsteer_agent.actuator import MAX_MESSAGE_BYTES, PROTOCOL_VERSION
+from hopsteer_agent.defaults import ACTUATOR_SOCKET_NAME, RUN_DIR
+from hopsteer_runtime.addresses import canonical_ip
+from hopsteer_telemetry import QpKey
+
+_RETRY_S = 1.0
+_REGISTRATIONS_IN_FLIGHT = 32
+
+
+class SteerableQp(Protocol):
+    @property
+    def socket(self) -> socket.socket:
+        """The connected UDP socket that the QP is sent from now."""
+
+    def set_port(self, udp_sport: int) -> None:
+        """Sends from this port from now on, or raises OSError."""
+
+
+class ActuatorClient:
+    """Call `poll` every few milliseconds. It connects, registers, applies moves and reconnects."""
+
+    def __init__(self, path: Path = RUN_DIR / ACTUATOR_SOCKET_NAME) -> None:
+        self.registered: set[QpKey] = set()
+        self.refusals: dict[QpKey, str] = {}
+        self._path = path
+        self._queue_pairs: dict[QpKey, tuple[SteerableQp, dict[str, object]]] = {}
+        self._unsent: list[QpKey] = []
+        self._unanswered: set[QpKey] = set()
+        self._socket: socket.socket | None = None
+        self._retry_at = 0.0
+
+    def add(
+        self, target: SteerableQp, *, dest_qp: int, job: str | None = None, local_qp: int | None = None
+    ) -> QpKey:
+        qp = QpKey(
+            canonical_ip(target.socket.getsockname()[0]),
+            canonical_ip(target.socket.getpeername()[0]),
+            dest_qp,
+        )
+        self._queue_pairs[qp] = (target, {"job": job, "local_qp": local_qp})
+        self._unsent.append(qp)
+        return qp
+
+    def remove(self, qp: QpKey) -> None:
+        del self._queue_pairs[qp]
+        self.registered.discard(qp)
+        self.refusals.pop(qp, None)
+        try:
+            self._send({"type": "unregister"} | qp._asdict())
+        except OSError:
+            self.close()
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+        self._socket = None
+        self.registered.clear()
+        self._unanswered.clear()
+
+    def poll(self) -> None:
+        try:
+            if time.monotonic() >= self._retry_at:
+                self._retry_at = time.monotonic() + _RETRY_S
+                self._connect()
+                self._unsent = list(self._queue_pairs.keys() - self.registered - self._unanswered)
+            if self._socket is not None:
+                self._register_some()
+                with suppress(BlockingIOError):
+                    while self._socket is not None:
+                        self._handle(json.loads(self._socket.recv(MAX_MESSAGE_BYTES)))
+        except (
+            OSError,
+            ValueError,
+            KeyError,
+        ):  # an empty read, which means that the agent has gone, is no JSON
+            self.close()
+
+    def _connect(self) -> None:
+        if self._socket is None:
+            self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            self._socket.setblocking(False)
+            self._socket.connect(str(self._path))
+            self._send({"type": "hello", "version": PROTOCOL_VERSION})
+
+    def _register_some(self) -> None:
+        while self._unsent and len(self._unanswered) < _REGISTRATIONS_IN_FLIGHT:
+            qp = self._unsent.pop()
+            if qp in self._queue_pairs:
+                target, labels = self._queue_pairs[qp]
+                fields = {"type": "register", "udp_sport": target.socket.getsockname()[1]}
+                self._send(fields | qp._asdict() | labels, target.socket.fileno())
+                self._unanswered.add(qp)
+
+    def _handle(self, message: dict[str, Any]) -> None:
+        if "dest_qp" not in message:
+            return
+        qp = QpKey(message["src"], message["dst"], message["dest_qp"])
+        if message["type"] in ("registered", "error"):
+            self._unanswered.discard(qp)
+        if qp not in self._queue_pairs:
+            return
+        if message["type"] == "registered":
+            self.registered.add(qp)
+            self.refusals.pop(qp, None)
+        elif message["type"] == "error":
+            self.registered.discard(qp)
+            self.refusals[qp] = message["message"]
+        elif message["type"] == "set_port":
+            failure = None
+            try:
+                self._queue_pairs[qp][0].set_port(message["udp_sport"])
+            except OSError as error:
+                failure = errno.errorcode.get(error.errno or 0, "EIO")
+            self._send({"type": "ack", "id": message["id"], "error": failure} | qp._asdict())
+
+    def _send(self, message: dict[str, object], *descriptors: int) -> None:
+        if self._socket is not None:
+            socket.send_fds(self._socket, [json.dumps(message).encode()], descriptors)

@@ -1,0 +1,50 @@
+"""What a job may send. Unknown fields are ignored, so that newer jobs work with this agent."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
+
+from hopsteer_runtime.addresses import canonical_ip
+from hopsteer_telemetry import PROBE_QP, QpKey
+
+
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("it must hold no control characters")
+    return text
+
+
+class Hello(BaseModel):
+    type: Literal["hello"]
+    version: int
+
+
+class _AboutQp(BaseModel):
+    src: Annotated[str, AfterValidator(canonical_ip)]
+    dst: Annotated[str, AfterValidator(canonical_ip)]
+    dest_qp: int = Field(ge=0, lt=PROBE_QP)
+
+    @property
+    def qp(self) -> QpKey:
+        return QpKey(self.src, self.dst, self.dest_qp)
+
+
+class Register(_AboutQp):
+    type: Literal["register"]
+    udp_sport: int = Field(ge=1, le=65_535)
+    local_qp: int | None = Field(default=None, ge=0, lt=1 << 24)
+    job: Annotated[str, Field(max_length=128), AfterValidator(_printable)] | None = None
+
+
+class Unregister(_AboutQp):
+    type: Literal["unregister"]
+
+
+class Acknowledge(_AboutQp):
+    type: Literal["ack"]
+    id: int
+    error: str | None = Field(default=None, pattern="^E[A-Z0-9]{1,30}$")
+
+
+JobMessage = Hello | Register | Unregister | Acknowledge
+JOB_MESSAGE: TypeAdapter[JobMessage] = TypeAdapter(Annotated[JobMessage, Field(discriminator="type")])

@@ -1,0 +1,215 @@
+"""The agent process: sockets and a clock around the steering decisions."""
+
+import asyncio
+import logging
+import secrets
+import time
+from contextlib import ExitStack, closing
+from random import Random
+from typing import TYPE_CHECKING
+
+from hopsteer_agent import host_addresses
+from hopsteer_agent.actuator.server import ActuatorServer
+from hopsteer_agent.defaults import ACTUATOR_SOCKET_NAME, MOVE_LOG_NAME, STATUS_SOCKET_NAME
+from hopsteer_agent.feedback.channel import FeedbackChannel
+from hopsteer_agent.feedback.directory import Directory
+from hopsteer_agent.move_log import MoveLog
+from hopsteer_agent.probe_socket import ProbeSocket
+from hopsteer_agent.settings import AgentSettings
+from hopsteer_agent.sources.packet_ring import PacketRing
+from hopsteer_agent.status_server import serve_status
+from hopsteer_agent.steering.engine import Steering
+from hopsteer_runtime.budget import TokenBucket
+from hopsteer_runtime.credentials import read_secrets
+from hopsteer_runtime.daemon import run_together
+from hopsteer_runtime.folders import own_folder
+from hopsteer_runtime.textfile import write_private
+from hopsteer_runtime.units import SECOND_NS
+from hopsteer_telemetry import Decoder, QpSummary
+
+if TYPE_CHECKING:
+    from hopsteer_agent.uplink import Uplink
+
+log = logging.getLogger(__name__)
+
+_DIRECTORY_CACHE_NAME = "directory.json"
+# A QP with no news and few packets is summarised this rarely, so that many peers cannot swamp a sender.
+_LONGEST_HOLD_NS = 3 * SECOND_NS
+_HOUSEKEEPING_S = 5
+_FORGET_PATHS_NS = 10 * SECOND_NS
+_FORGET_QPS_NS = 30 * SECOND_NS
+
+
+async def serve(settings: AgentSettings) -> None:
+    """Runs until cancelled."""
+    with ExitStack() as resources:
+        resources.enter_context(own_folder(settings.run_dir, mode=0o755, flag="--run-dir"))
+        if settings.state_dir.resolve() != settings.run_dir.resolve():
+            resources.enter_context(own_folder(settings.state_dir, mode=0o700, flag="--state-dir"))
+        await _Agent(settings, resources).run()
+
+
+class _Agent:
+    def __init__(self, settings: AgentSettings, resources: ExitStack) -> None:
+        self._settings = settings
+        self._steering = Steering(settings.policy, settings.mode, Random(settings.seed))
+        self._decoder = Decoder(settings.telemetry, urgent_queue_bytes=settings.policy.queue_bytes)
+        rate = settings.feedback.summaries_per_s
+        self._summary_budget = TokenBucket(per_s=rate, burst=max(rate * settings.tick_ms / 250, 4))
+        self._ring = (
+            resources.enter_context(closing(_open_ring(settings))) if settings.capture.enabled else None
+        )
+        addresses = host_addresses.nic_addresses(settings)
+        self._addresses = set(addresses)
+        self._foreign_summaries = 0
+
+        listen = host_addresses.feedback_listen(settings, addresses)
+        file_keys = read_secrets(settings.feedback.key_file) if settings.feedback.key_file else []
+        self._directory = Directory(settings.feedback.peers, own_port=listen.port, file_keys=file_keys)
+        if settings.controller.address:
+            self._directory.load_cache(settings.state_dir / _DIRECTORY_CACHE_NAME)
+        self._directory_changed = asyncio.Event()
+        self._feedback = resources.enter_context(
+            closing(FeedbackChannel(listen, self._directory, summaries_per_s=2 * rate))
+        )
+        self._listen = listen._replace(port=self._feedback.port)
+        self._uplink = self._make_uplink(addresses) if settings.controller.address else None
+
+        self._probes = resources.enter_context(closing(ProbeSocket(settings.probes, settings.telemetry)))
+        self._move_log = resources.enter_context(closing(MoveLog(settings.state_dir / MOVE_LOG_NAME)))
+        actuator = ActuatorServer(settings.run_dir / ACTUATOR_SOCKET_NAME, self._steering)
+        self._actuator = resources.enter_context(closing(actuator))
+
+    def _make_uplink(self, addresses: list[str]) -> "Uplink":
+        # gRPC is a third of the agent's memory, so an agent with no controller does not load it.
+        from hopsteer_agent.uplink import Uplink
+        from hopsteer_proto.v1.controller_pb2 import Hello
+
+        hello = Hello(
+            name=self._settings.name,
+            boot_id=secrets.randbits(64),
+            nic_addresses=addresses,
+            feedback_endpoint=host_addresses.feedback_advertise(self._settings, self._listen, addresses),
+            mode=self._settings.mode,
+        )
+        return Uplink(self._settings.controller, hello, self._directory, self._adopt_directory)
+
+    async def run(self) -> None:
+        settings = self._settings
+        log.info(
+            "agent %s is in %s mode, for %s", settings.name, settings.mode, ", ".join(sorted(self._addresses))
+        )
+        log.info("feedback on %s; jobs register at %s", self._listen, settings.run_dir / ACTUATOR_SOCKET_NAME)
+        if not (self._directory.keys or self._uplink):
+            log.warning("with no controller and no feedback.key_file, this agent cannot exchange feedback")
+        await run_together(
+            self._tick_for_ever(),
+            self._keep_house(),
+            self._save_directory(),
+            serve_status(settings.run_dir / STATUS_SOCKET_NAME, self._steering, self._overview),
+            *([self._uplink.run()] if self._uplink else []),
+        )
+
+    async def _tick_for_ever(self) -> None:
+        while True:
+            now_ns = time.monotonic_ns()
+            self._receive_traffic(now_ns)
+            self._steer(now_ns)
+            await asyncio.sleep(self._settings.tick_ms / 1000)
+
+    def _receive_traffic(self, now_ns: int) -> None:
+        summaries: list[QpSummary] = []
+        if self._ring:
+            self._ring.read_into(self._decoder)
+            summaries = self._decoder.drain(
+                self._summary_budget.available(now_ns), hold_since_ns=time.time_ns() - _LONGEST_HOLD_NS
+            )
+            self._summary_budget.spend(len(summaries))
+        if self._uplink:
+            self._uplink.add(summaries, now_ns)
+        for_peers = []
+        for summary in summaries:
+            if summary.echoed or summary.qp.src in self._addresses:
+                self._steering.observe(summary, now_ns)
+            else:
+                for_peers.append(summary)
+        self._feedback.send(for_peers)
+
+    def _steer(self, now_ns: int) -> None:
+        for summary in self._feedback.receive(now_ns):
+            if summary.qp.src in self._addresses:
+                self._steering.observe(summary, now_ns)
+            else:
+                self._foreign_summaries += 1
+        actions = self._steering.tick(now_ns)
+        for request in actions.set_ports:
+            self._actuator.set_port(request)
+        for qp in actions.revoked:
+            self._actuator.revoke(qp)
+        self._probes.send(actions.probes)
+        for event in actions.events:
+            self._move_log.write(event)
+
+    async def _keep_house(self) -> None:
+        drops = 0
+        while True:
+            await asyncio.sleep(_HOUSEKEEPING_S)
+            now_ns = time.time_ns()  # the kernel stamps frames with this clock
+            self._decoder.forget_idle(
+                paths_before_ns=now_ns - _FORGET_PATHS_NS, qps_before_ns=now_ns - _FORGET_QPS_NS
+            )
+            if self._ring and self._ring.drops > drops:
+                log.warning(
+                    "the capture dropped %d frames; they do not count as loss", self._ring.drops - drops
+                )
+                drops = self._ring.drops
+
+    def _adopt_directory(self) -> None:
+        self._feedback.codec.set_keys(self._directory.keys)
+        self._directory_changed.set()
+
+    async def _save_directory(self) -> None:
+        path = self._settings.state_dir / _DIRECTORY_CACHE_NAME
+        while await self._directory_changed.wait():
+            self._directory_changed.clear()
+            try:
+                await asyncio.to_thread(write_private, path, self._directory.cache_text())
+            except OSError as error:
+                log.warning("cannot cache the directory in %s: %s", path, error.strerror)
+            await asyncio.sleep(1)
+
+    def _overview(self) -> dict[str, object]:
+        decoder, uplink = self._decoder, self._uplink
+        return {
+            "name": self._settings.name,
+            "mode": self._settings.mode,
+            "addresses": sorted(self._addresses),
+            "controller": uplink.state if uplink else None,
+            "counters": {
+                "capture": {"frames": decoder.frames, "drops": self._ring.drops} if self._ring else {},
+                "skipped": decoder.skipped,
+                "telemetry": decoder.notes,
+                "feedback": {
+                    **self._feedback.counters,
+                    **self._feedback.codec.refused,
+                    "for_another_host": self._foreign_summaries,
+                },
+                "probes": self._probes.counters,
+                "moves": self._move_log.counters,
+                "actuator": self._actuator.counters,
+                "uplink": uplink.counters if uplink else {},
+                "shed": {
+                    "queue_pairs": self._steering.table.shed,
+                    "links": self._steering.links.records.shed,
+                },
+            },
+        }
+
+
+def _open_ring(settings: AgentSettings) -> PacketRing:
+    return PacketRing(
+        interfaces=settings.capture.interfaces,
+        ifa_protocol=settings.telemetry.ifa_protocol,
+        snap_bytes=settings.capture.snap_bytes,
+        ring_bytes=settings.capture.ring_mb * 1024 * 1024,
+    )

@@ -1,0 +1,81 @@
+"""The agent's settings. docs/agent.md explains each."""
+
+import ipaddress
+import socket
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from hopsteer_agent.defaults import RUN_DIR
+from hopsteer_agent.steering.settings import Mode, PolicySettings
+from hopsteer_proto.defaults import AGENT_NAME_PATTERN
+from hopsteer_runtime.addresses import canonical_ip, check_grpc_target, parse_ip_endpoint
+from hopsteer_runtime.folders import default_state_dir
+from hopsteer_runtime.settings import ANY_CASE, FilePath, Settings
+from hopsteer_telemetry import DecoderOptions
+
+
+def _address_or_network(text: str) -> str:
+    return str(ipaddress.ip_network(text.strip(), strict=False)) if "/" in text else canonical_ip(text)
+
+
+_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+_IpEndpoint = Annotated[str, AfterValidator(lambda text: str(parse_ip_endpoint(text)))]
+
+
+class CaptureSettings(Settings):
+    enabled: bool = True
+    interfaces: Annotated[list[str], _ONE_OR_MANY, Field(max_length=128)] = []
+    snap_bytes: int = Field(default=512, ge=128, le=16_384)
+    ring_mb: int = Field(default=8, ge=1, le=1024)
+
+
+class PeerSettings(Settings):
+    addresses: Annotated[list[Annotated[str, AfterValidator(_address_or_network)]], _ONE_OR_MANY]
+    agent: _IpEndpoint | None = None
+
+
+class FeedbackSettings(Settings):
+    listen: _IpEndpoint | None = None
+    advertise: _IpEndpoint | None = None
+    key_file: FilePath | None = None
+    summaries_per_s: int = Field(default=2000, ge=100, le=100_000)
+    peers: list[PeerSettings] = []
+
+
+class ProbeSettings(Settings):
+    format: Annotated[Literal["auto", "ioam", "ifa", "hpcc", "plain"], ANY_CASE] = "auto"
+    dscp: int = Field(default=0, ge=0, le=63)
+    ioam_hops: int = Field(default=5, ge=1, le=12)
+
+
+class ControllerLinkSettings(Settings):
+    address: Annotated[str, AfterValidator(check_grpc_target)] | None = None
+    token_file: FilePath | None = None
+    ca_file: FilePath | None = None
+
+    @model_validator(mode="after")
+    def _need_token(self) -> Self:
+        if self.address and not self.token_file:
+            raise ValueError(
+                "an address needs a token_file: a copy of agent.token from the controller's state folder"
+            )
+        return self
+
+
+class AgentSettings(Settings):
+    name: str = Field(default_factory=socket.gethostname, pattern=f"^{AGENT_NAME_PATTERN}$")
+    mode: Mode = "shadow"
+    addresses: Annotated[
+        list[Annotated[str, AfterValidator(canonical_ip)]], _ONE_OR_MANY, Field(max_length=256)
+    ] = []
+    tick_ms: int = Field(default=10, ge=1, le=1000)
+    run_dir: FilePath = RUN_DIR
+    state_dir: FilePath = Field(default_factory=lambda: default_state_dir("agent"))
+    seed: int | None = None
+    capture: CaptureSettings = CaptureSettings()
+    telemetry: Annotated[DecoderOptions, ANY_CASE] = DecoderOptions()
+    feedback: FeedbackSettings = FeedbackSettings()
+    probes: ProbeSettings = ProbeSettings()
+    policy: PolicySettings = PolicySettings()
+    controller: ControllerLinkSettings = ControllerLinkSettings()

@@ -1,0 +1,75 @@
+"""Answers `hopsteer agent status`: a line that says "status" gets one JSON document."""
+
+import asyncio
+import json
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from hopsteer_agent.move_log import describe_evidence
+from hopsteer_agent.steering.engine import Steering
+from hopsteer_agent.steering.qp_table import QpEntry
+from hopsteer_agent.unix_socket import listen_on
+from hopsteer_runtime.units import MS_NS
+
+_ROWS_PER_TURN = 128
+_TIMEOUT_S = 30
+
+
+def _row(entry: QpEntry, steering: Steering, now_ns: int) -> dict[str, object]:
+    trouble = steering.trouble(entry)
+    hops = [
+        record.link.to_json()
+        | {"backlog_bytes": None if record.backlog_bytes is None else round(record.backlog_bytes)}
+        for record in (entry.route.links if entry.route else ())
+    ]
+    return {
+        **entry.qp._asdict(),
+        "job": entry.job,
+        "udp_sport": entry.udp_sport,
+        "hops": hops,
+        "known_paths": len(entry.paths.by_port),
+        "rate_bps": round(entry.rate_bps) if entry.rate_bps else None,
+        "packets": entry.packets,
+        "lost": entry.lost,
+        "age_ms": None if entry.seen_ns is None else (now_ns - entry.seen_ns) // MS_NS,
+        "steerable": entry.unsteerable is None,
+        "not_steerable_because": entry.unsteerable,
+        "trouble": trouble and describe_evidence(trouble),
+        "moves": entry.moves,
+        "last_decision": entry.last_decision,
+    }
+
+
+async def serve_status(path: Path, steering: Steering, overview: Callable[[], dict[str, object]]) -> None:
+    async def write_status(writer: asyncio.StreamWriter) -> None:
+        # In pieces, so that a large table neither holds up steering nor doubles the agent's memory.
+        writer.write(json.dumps(overview()).removesuffix("}").encode() + b', "queue_pairs": [')
+        entries = list(steering.table.entries.values())
+        for start in range(0, len(entries), _ROWS_PER_TURN):
+            rows = [
+                _row(entry, steering, time.monotonic_ns())
+                for entry in entries[start : start + _ROWS_PER_TURN]
+            ]
+            writer.write((b"," if start else b"") + json.dumps(rows)[1:-1].encode())
+            await writer.drain()
+            await asyncio.sleep(0)
+        writer.write(b"]}\n")
+        await writer.drain()
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with suppress(OSError, ValueError):
+            async with asyncio.timeout(_TIMEOUT_S):
+                if (await reader.readline()).strip() == b"status":
+                    await write_status(writer)
+        writer.close()
+
+    # Job labels and peers are other users' business, so this socket is the agent's owner's alone.
+    server = await asyncio.start_unix_server(answer, sock=listen_on(path, socket.SOCK_STREAM, mode=0o600))
+    try:
+        await asyncio.Event().wait()
+    finally:
+        server.close()
+        path.unlink(missing_ok=True)

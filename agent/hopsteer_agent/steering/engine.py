@@ -1,0 +1,250 @@
+"""The sender's loop: summaries and acknowledgements in, ports to set and probes to send out."""
+
+import heapq
+import itertools
+from random import Random
+
+from hopsteer_agent.steering.actions import Actions, Evidence, MoveEvent, Stage
+from hopsteer_agent.steering.link_view import LinkView
+from hopsteer_agent.steering.moves import Moves
+from hopsteer_agent.steering.path_map import PathMap, Route
+from hopsteer_agent.steering.policy import Policy, Stay
+from hopsteer_agent.steering.prober import Prober
+from hopsteer_agent.steering.qp_table import MAX_QUEUE_PAIRS, NOT_REGISTERED, QpEntry, QpTable, Standing
+from hopsteer_agent.steering.settings import Mode, PolicySettings
+from hopsteer_runtime.budget import TokenBucket
+from hopsteer_runtime.units import MS_NS, SECOND_NS
+from hopsteer_telemetry import QpKey, QpSummary
+
+_DECISIONS_PER_TICK = 8
+_AGE_EVERY_NS = 5 * SECOND_NS
+_LOG_AGAIN_AFTER_NS = 10 * SECOND_NS
+_QUEUE_EXPLAINS_LOSS_NS = 200 * MS_NS
+_RATE_SMOOTHING_NS = 50 * MS_NS
+
+
+class RegistrationError(Exception):
+    """The job's fault, or a limit. The message goes back to the job."""
+
+
+class Steering:
+    def __init__(self, settings: PolicySettings, mode: Mode, rng: Random) -> None:
+        self.table = QpTable()
+        self.links = LinkView()
+        self._settings = settings
+        self._mode = mode
+        self._rng = rng
+        self._actions = Actions()
+        self._policy = Policy(settings, rng)
+        self._moves = Moves(settings, self._policy.trouble, lambda: self._actions)
+        self._prober = Prober(settings.probes_per_s, rng)
+        self._budget = TokenBucket(per_s=settings.moves_per_s, burst=max(1.0, settings.moves_per_s))
+        self._by_local_qp: dict[tuple[str, int], QpEntry] = {}
+        self._agenda: list[tuple[int, int, QpEntry]] = []
+        self._on_agenda: set[QpEntry] = set()
+        self._order = itertools.count()
+        self._aged_ns = 0
+
+    def register(
+        self, qp: QpKey, udp_sport: int, now_ns: int, *, job: str | None = None, local_qp: int | None = None
+    ) -> None:
+        entry = self.table.find_or_add(qp, udp_sport)
+        if entry is None:
+            raise RegistrationError(f"the agent already tracks {MAX_QUEUE_PAIRS:,} QPs")
+        if entry.registered:
+            raise RegistrationError("this QP is already registered")
+        if entry.udp_sport != udp_sport:
+            if entry.seen_ns is not None and now_ns - entry.seen_ns < SECOND_NS:
+                raise RegistrationError("telemetry shows this QP being sent from another socket")
+            entry.place(None, 0.0)
+        entry.udp_sport, entry.job, entry.local_qp = udp_sport, job, local_qp
+        entry.registered, entry.confirmed, entry.unsteerable = True, False, None
+        entry.failed_moves = entry.held_until_ns = 0
+        if local_qp is not None:
+            self._by_local_qp[qp.src, local_qp] = entry
+        self._prober.add_queue_pair(entry.paths)
+
+    def unregister(self, qp: QpKey, now_ns: int) -> None:
+        entry = self.table.entries.get(qp)
+        if entry is not None and entry.registered:
+            self._moves.fail(qp, "the job has gone", now_ns)
+            self._prober.remove_queue_pair(entry.paths)
+            if entry.local_qp is not None:
+                self._by_local_qp.pop((qp.src, entry.local_qp), None)
+            entry.registered, entry.job, entry.unsteerable = False, None, NOT_REGISTERED
+
+    def acknowledge(self, qp: QpKey, move_id: int, error: str | None, now_ns: int) -> None:
+        self._moves.acknowledge(qp, move_id, error, now_ns)
+
+    def trouble(self, entry: QpEntry) -> Evidence | None:
+        return self._policy.trouble(entry)
+
+    def observe(self, summary: QpSummary, now_ns: int) -> None:
+        """Takes a summary of traffic that this host sent, or of ACKs that echo its hops."""
+        if summary.echoed:
+            sender = self._by_local_qp.get((summary.qp.dst, summary.qp.dest_qp))
+            # An ACK does not say which port its request used, so mid-move it could be either path.
+            if sender is None or sender.qp in self._moves.in_flight:
+                return
+            summary = summary.as_forward(sender.qp.dest_qp, sender.udp_sport)
+        if summary.is_probe:
+            if paths := self.table.paths_between(summary.qp.src, summary.qp.dst):
+                self._learn(paths, summary, 0.0, now_ns)
+                self._prober.note_answer(paths, summary.udp_sport)
+        elif entry := self.table.find_or_add(summary.qp, summary.udp_sport):
+            self._observe_data(entry, summary, now_ns)
+
+    def _observe_data(self, entry: QpEntry, summary: QpSummary, now_ns: int) -> None:
+        entry.packets += summary.packets
+        if summary.lost is not None:
+            entry.lost = (entry.lost or 0) + summary.lost
+        route = self._learn(entry.paths, summary, entry.rate_bps, now_ns)
+        if not summary.current or summary.cnps == summary.packets > 0:
+            return
+        entry.seen_ns = now_ns
+        if not self._moves.note_port(entry, summary.udp_sport, now_ns):
+            return
+        if entry.registered and not entry.confirmed and entry.udp_sport != summary.udp_sport:
+            self.unregister(entry.qp, now_ns)
+            self._actions.revoked.append(entry.qp)
+        rate_bps = summary.rate_bps
+        if rate_bps is None:
+            rate_bps = entry.rate_bps
+        elif entry.rate_bps:
+            weight = min(1.0, (summary.last_ns - summary.first_ns) / _RATE_SMOOTHING_NS)
+            rate_bps = entry.rate_bps + weight * (rate_bps - entry.rate_bps)
+        if route is None:  # no packet in this summary was stamped
+            same_port = entry.udp_sport == summary.udp_sport
+            route = entry.route if same_port else entry.paths.by_port.get(summary.udp_sport)
+        entry.place(route, rate_bps)
+        entry.udp_sport, entry.confirmed = summary.udp_sport, True
+        if entry not in self._on_agenda:
+            self._consider(entry, now_ns)
+
+    def _learn(self, paths: PathMap, summary: QpSummary, rate_bps: float, now_ns: int) -> Route | None:
+        if not summary.hops:
+            return None
+        # A tally can outlive a rehash by one summary; only its counts are still news.
+        if summary.current or summary.path not in paths.routes:
+            paths.hop_format = summary.hop_format
+            route = paths.learn(
+                summary.udp_sport, summary.path, self.links, ends_at_host=summary.path_complete, now_ns=now_ns
+            )
+        else:
+            route = paths.routes[summary.path]
+        if summary.samples:
+            for record, hop in zip(route.links, summary.hops, strict=True):
+                record.observe(hop, rate_bps, now_ns, self._settings.queue_bytes)
+        if summary.lost is not None:
+            self._count_loss(route, summary, summary.lost, now_ns)
+        return route
+
+    def _count_loss(self, route: Route, summary: QpSummary, lost: int, now_ns: int) -> None:
+        if lost and (
+            any(record.congested_within(_QUEUE_EXPLAINS_LOSS_NS, now_ns) for record in route.links)
+            or summary.overflowing_hop(self._settings.queue_bytes) is not None
+        ):
+            return
+        route.count(packets=summary.requests, lost=lost, gaps=summary.gaps, now_ns=now_ns)
+        lossy = lost > 0 and route.loss_ratio >= self._settings.loss_ratio
+        for record in route.links:
+            if lossy:
+                record.suspect(route.loss_ratio)
+            elif record.suspected_loss_ratio:
+                record.note_delivery(summary.requests, lost=lost)
+
+    def _consider(self, entry: QpEntry, now_ns: int) -> None:
+        evidence = self._policy.trouble(entry)
+        if evidence is None:
+            self._policy.note_calm(entry, now_ns)
+        elif entry not in self._on_agenda and entry.qp not in self._moves.in_flight:
+            self._schedule(entry, now_ns, self._policy.wait_ns(entry, evidence))
+            entry.calm_since_ns = None
+
+    def _schedule(self, entry: QpEntry, now_ns: int, wait_ns: int) -> None:
+        heapq.heappush(self._agenda, (max(now_ns + wait_ns, entry.held_until_ns), next(self._order), entry))
+        self._on_agenda.add(entry)
+        # Probes are no use to a QP that could not move soon, or whose trouble no path avoids.
+        could_move = entry.unsteerable is None and entry.held_until_ns < now_ns + SECOND_NS
+        if could_move and not entry.trouble_is_shared:
+            self._prober.hurry(entry.paths, now_ns)
+
+    def tick(self, now_ns: int) -> Actions:
+        for entry in self._moves.advance(now_ns):
+            self._consider(entry, now_ns)
+        for _ in range(_DECISIONS_PER_TICK):
+            if not self._agenda or self._agenda[0][0] > now_ns:
+                break
+            entry = heapq.heappop(self._agenda)[2]
+            self._on_agenda.discard(entry)
+            self._decide(entry, now_ns)
+        self._actions.probes, black_holes = self._prober.plan(now_ns)
+        for route in black_holes:
+            self._leave_black_hole(route, now_ns)
+        if now_ns - self._aged_ns >= _AGE_EVERY_NS:
+            self._aged_ns = now_ns
+            self.table.age(now_ns, path_lifetime_ns=self._settings.path_lifetime_s * SECOND_NS)
+        actions, self._actions = self._actions, Actions()
+        return actions
+
+    def _leave_black_hole(self, route: Route, now_ns: int) -> None:
+        for record in route.links:
+            record.suspect(0.5)
+        for entry in self.table.entries.values():
+            if entry.route is route:
+                self._consider(entry, now_ns)
+
+    def _decide(self, entry: QpEntry, now_ns: int) -> None:
+        evidence = self._policy.trouble(entry)
+        if evidence is None or entry.route is None or entry.qp in self._moves.in_flight:
+            return
+        if entry.unsteerable is not None:
+            self._log_once(entry, Stage.DECLINED, f"not steerable: {entry.unsteerable}", evidence, now_ns)
+            return
+        choice = self._policy.choose(entry, entry.route, evidence, now_ns)
+        entry.trouble_is_shared = choice is Stay.SHARED
+        if entry.standing is Standing.NEWCOMER:
+            entry.standing = Standing.UNPROVEN  # its haste is good for one decision
+        if isinstance(choice, Route) and self._mode == "shadow":
+            self._log_once(entry, Stage.SHADOW, evidence.signal, evidence, now_ns, choice)
+        elif isinstance(choice, Route) and self._budget.take(now_ns):
+            assert choice.port is not None
+            self._moves.request(entry, choice, choice.port, evidence, now_ns)
+        else:
+            reason = Stay.NO_BUDGET if isinstance(choice, Route) else choice
+            self._log_once(entry, Stage.DECLINED, reason, evidence, now_ns)
+            # Fresh telemetry brings a QP back to the agenda, but none comes out of a black hole.
+            if entry.route.black_holed:
+                self._schedule(entry, now_ns, self._settings.patience_ms * MS_NS)
+
+    def _log_once(
+        self,
+        entry: QpEntry,
+        stage: Stage,
+        reason: str,
+        evidence: Evidence,
+        now_ns: int,
+        target: Route | None = None,
+    ) -> None:
+        """A lasting trouble brings the same decision many times a second, so repeats are counted."""
+        entry.last_decision = f"would move: {reason}" if target else f"stays: {reason}"
+        logged_ns, repeats = entry.declines.get(reason, (None, 0))
+        if logged_ns is not None and now_ns - logged_ns < _LOG_AGAIN_AFTER_NS:
+            entry.declines[reason] = (logged_ns, repeats + 1)
+            return
+        entry.declines[reason] = (now_ns, 0)
+        self._actions.events.append(
+            MoveEvent(
+                time_ns=now_ns,
+                qp=entry.qp,
+                job=entry.job,
+                stage=stage,
+                reason=str(reason),
+                evidence=evidence,
+                from_port=entry.udp_sport,
+                from_path=entry.route.path if entry.route else (),
+                to_port=target.port if target else None,
+                to_path=target.path if target else (),
+                repeats=repeats,
+            )
+        )

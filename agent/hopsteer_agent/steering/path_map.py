@@ -1,0 +1,113 @@
+"""Which source port leads to which path, for one pair of addresses.
+
+The agent does not know the switches' hashes. It learns from the hops in data and probes.
+"""
+
+from dataclasses import dataclass, field
+
+from hopsteer_agent.steering.link_view import LinkRecord, LinkView
+from hopsteer_runtime.units import SECOND_NS
+from hopsteer_telemetry import Path
+
+MAX_ROUTES = 256
+
+_LOSS_HALF_LIFE_NS = SECOND_NS
+_MIN_LOSS_EVENTS = 3
+# Three losses in three packets do not mean total loss; this many imagined deliveries temper the rate.
+_PRIOR_PACKETS = 20
+
+
+@dataclass(slots=True, eq=False)
+class Route:
+    """One path, a port known to lead to it, and its recent loss that no queue explains."""
+
+    path: Path
+    links: tuple[LinkRecord, ...]
+    port: int | None
+    ends_at_host: bool
+    seen_ns: int = 0
+    probed_ns: int | None = None
+    unanswered_probes: int = 0
+    black_holed: bool = False
+    packets: float = 0.0
+    lost: float = 0.0
+    gaps: float = 0.0
+    halved_ns: int = 0
+
+    def count(self, *, packets: int, lost: int, gaps: int, now_ns: int) -> None:
+        halvings = (now_ns - self.halved_ns) // _LOSS_HALF_LIFE_NS
+        if halvings:
+            factor = 0.5 ** min(halvings, 64)
+            self.packets, self.lost, self.gaps = self.packets * factor, self.lost * factor, self.gaps * factor
+            self.halved_ns = now_ns
+        self.packets += packets
+        self.lost = max(0.0, self.lost + lost)
+        self.gaps += gaps
+
+    @property
+    def loss_ratio(self) -> float:
+        """Zero until there are enough separate gaps to rule out one burst or one reordering."""
+        if self.black_holed:
+            return 1.0
+        if min(self.lost, self.gaps) < _MIN_LOSS_EVENTS:
+            return 0.0
+        return self.lost / (self.lost + self.packets + _PRIOR_PACKETS)
+
+
+@dataclass(slots=True, eq=False)
+class PathMap:
+    src: str
+    dst: str
+    routes: dict[Path, Route] = field(default_factory=dict)
+    by_port: dict[int, Route] = field(default_factory=dict)
+    hop_format: str | None = None
+    answered_ns: int | None = None
+    # Ports tried since one last led somewhere new.
+    fruitless_ports: int = 0
+
+    def learn(self, port: int, path: Path, links: LinkView, *, ends_at_host: bool, now_ns: int) -> Route:
+        route = self.by_port.get(port)
+        if route is None or route.path != path:
+            if route is not None:
+                self.forget_ports()  # the switches have rehashed, so every other port is in doubt
+            route = self._route_for(path, links, ends_at_host)
+            if route.port is None:
+                route.port, self.by_port[port], self.fruitless_ports = port, route, 0
+        route.seen_ns = self.answered_ns = now_ns
+        route.unanswered_probes, route.black_holed = 0, False
+        return route
+
+    def _route_for(self, path: Path, links: LinkView, ends_at_host: bool) -> Route:
+        if path not in self.routes:
+            if len(self.routes) >= MAX_ROUTES:
+                self._drop(min(self.routes.values(), key=lambda route: route.seen_ns))
+            self.routes[path] = Route(path, links.along(path), None, ends_at_host)
+        return self.routes[path]
+
+    def forget_ports(self) -> None:
+        for route in self.by_port.values():
+            route.port = None
+        self.by_port.clear()
+        self.fruitless_ports = 0
+
+    def forget_older_than(self, seen_ns: int) -> None:
+        for route in [route for route in self.routes.values() if route.seen_ns < seen_ns]:
+            self._drop(route)
+
+    def _drop(self, route: Route) -> None:
+        del self.routes[route.path]
+        if route.port is not None:
+            del self.by_port[route.port]
+            route.port, self.fruitless_ports = None, 0
+
+    @property
+    def explored(self) -> bool:
+        """With n paths known, one more would stay hidden through this many draws 2% of the time."""
+        return len(self.by_port) >= MAX_ROUTES or self.fruitless_ports >= 4 * (len(self.by_port) + 1)
+
+    def unavoidable_links(self, route: Route) -> set[LinkRecord]:
+        """The links of `route` that no choice of port is known to avoid."""
+        others = [other for other in self.by_port.values() if other is not route]
+        if not others and not self.explored:
+            return set(route.links[-1:] if route.ends_at_host else ())
+        return set(route.links).intersection(*(other.links for other in others))

@@ -1,0 +1,222 @@
+"""A real agent process, fed by a real feedback socket and steering a real UDP sender."""
+
+import json
+import socket
+import stat
+from contextlib import ExitStack, closing
+
+import pytest
+
+from hopsteer_agent.actuator.client import ActuatorClient
+from hopsteer_agent.feedback.channel import FeedbackChannel
+from hopsteer_agent.feedback.directory import Directory
+from hopsteer_agent.settings import PeerSettings
+from hopsteer_agent.status import read_status
+from hopsteer_runtime.addresses import Endpoint
+from hopsteer_telemetry import PROBE_QP, HopSummary, QpKey, QpSummary
+from tests.support import needs
+from tests.support.daemons import Agent, Controller, eventually, free_port, hopsteer, hopsteer_json
+
+pytestmark = needs.linux
+
+KEY = "0123456789abcdef"
+QP = QpKey("127.0.0.1", "127.0.0.2", 7)
+
+
+class Sender:
+    def __init__(self):
+        self.socket = None
+        self.set_port(0)
+
+    @property
+    def port(self):
+        return self.socket.getsockname()[1]
+
+    def set_port(self, port):
+        self.close()
+        self.socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        self.socket.bind((QP.src, port))
+        self.socket.connect((QP.dst, 4791))
+
+    def close(self):
+        if self.socket:
+            self.socket.close()
+
+
+class Rig:
+    def __init__(self, folder, stack, *flags):
+        listen = f"127.0.0.1:{free_port(socket.SOCK_DGRAM)}"
+        (folder / "key").write_text(KEY)
+        settings = f'[feedback]\nlisten = "{listen}"\nkey_file = "key"\n[policy]\nprobes_per_s = 0'
+        (folder / "agent.toml").write_text(settings)
+        flags = ("--config", folder / "agent.toml", "--no-capture", "--address", QP.src, *flags)
+        self.agent = stack.enter_context(Agent(folder / "a", *flags))
+        directory = Directory(
+            [PeerSettings(addresses="127.0.0.0/8", agent=listen)], own_port=0, file_keys=[KEY]
+        )
+        self.peer = stack.enter_context(
+            closing(FeedbackChannel(Endpoint("127.0.0.1", 0), directory, summaries_per_s=99))
+        )
+        self.sender = stack.enter_context(closing(Sender()))
+        self.client = stack.enter_context(closing(ActuatorClient(folder / "a/actuator.sock")))
+        self.stack = stack
+
+    def register(self, job=None):
+        self.client.add(self.sender, dest_qp=QP.dest_qp, job=job)
+        eventually(lambda: self.client.poll() or QP in self.client.registered)
+
+    def feed(self, bad_port, good_port):
+        """Says that one port loses a fifth of its packets, and that probes on another arrive."""
+
+        def summary(qp, port):
+            hops = (HopSummary(101, 1, 11 + (port != bad_port), 0, 0), HopSummary(102, 1, 1, 0, 0))
+            lost = 2 * (port == bad_port)
+            return QpSummary(qp, port, packets=8, requests=8, samples=8, lost=lost, gaps=lost, hops=hops)
+
+        self.peer.send([summary(QP, self.sender.port), summary(QP._replace(dest_qp=PROBE_QP), good_port)])
+        self.peer.receive(0)
+        self.client.poll()
+        log = self.agent.folder / "moves.jsonl"
+        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+    def raw_connection(self, *, greet=True):
+        sock = self.stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+        sock.settimeout(5)
+        sock.connect(str(self.agent.folder / "actuator.sock"))
+        if greet:
+            assert ask(sock, {"type": "hello", "version": 3, "novelty": 1}) == {"type": "hello", "version": 1}
+        return sock
+
+
+def ask(sock, message, *lent):
+    data = message if isinstance(message, bytes) else json.dumps(message).encode()
+    socket.send_fds(sock, [data], [item.fileno() for item in lent])
+    return json.loads(sock.recv(4096))
+
+
+@pytest.fixture
+def start(folder):
+    with ExitStack() as stack:
+        yield lambda *flags: Rig(folder, stack, *flags)
+
+
+def test_an_active_agent_moves_the_qp_and_logs_its_evidence(start):
+    rig = start("--mode", "active")
+    rig.register(job="[red]4711")
+    bad_port, good_port = rig.sender.port, free_port(socket.SOCK_DGRAM)
+    eventually(lambda: any(record["stage"] == "judged" for record in rig.feed(bad_port, good_port)))
+    records = [record for record in rig.feed(bad_port, good_port) if record["stage"] != "declined"]
+    assert rig.sender.port == good_port
+    assert [record["stage"] for record in records] == ["requested", "applied", "seen", "judged"]
+    assert (records[0]["version"], records[0]["job"], records[0]["evidence"]["signal"]) == (
+        1,
+        "[red]4711",
+        "loss",
+    )
+    assert {"switch_id": 101, "egress_port": 11} in records[0]["evidence"]["links"]
+    (row,) = hopsteer_json("agent", "status", "--run-dir", rig.agent.folder)["queue_pairs"]
+    assert (row["udp_sport"], row["moves"], row["steerable"], row["trouble"]) == (good_port, 1, True, None)
+    table = hopsteer("agent", "status", "--run-dir", rig.agent.folder).stdout
+    assert f"[red]4711  {good_port}  101:12 > 102:1" in table
+
+
+def test_the_default_mode_is_shadow(start):
+    rig = start()
+    rig.register()
+    bad_port = rig.sender.port
+    eventually(lambda: any(record["stage"] == "shadow" for record in rig.feed(bad_port, 50_000)))
+    assert rig.sender.port == bad_port
+    assert "would move" in rig.agent.log
+
+
+def test_the_job_outlives_the_agent_and_registers_again(start):
+    rig = start()
+    rig.register()
+    rig.agent.kill()
+    eventually(lambda: rig.client.poll() or not rig.client.registered)
+    rig.agent.start()
+    eventually(lambda: rig.client.poll() or QP in rig.client.registered)
+    rig.client.close()
+    eventually(lambda: not read_status(rig.agent.folder)["queue_pairs"][0]["steerable"])
+
+
+def test_a_process_can_register_and_answer_for_only_its_own_qps(start):
+    rig = start()
+    rig.register()
+    other, sock = rig.stack.enter_context(closing(Sender())), rig.raw_connection()
+    claim = {"type": "register", "udp_sport": rig.sender.port, **QP._asdict(), "dest_qp": 8}
+    assert "attach the QP's UDP socket" in ask(sock, claim)["message"]
+    assert "must be UDP, bound to" in ask(sock, claim, other.socket)["message"]
+    assert "must be UDP, bound to" in ask(sock, claim, sock)["message"]
+    with (rig.agent.folder / "log").open() as file:
+        assert "not a socket" in ask(sock, claim, file)["message"]
+    claim["udp_sport"] = other.port
+    assert "already registered" in ask(sock, claim | QP._asdict(), other.socket)["message"]
+    for kind in ("unregister", "ack"):
+        assert "has not registered" in ask(sock, {"type": kind, "id": 1, **QP._asdict()})["message"]
+    assert ask(sock, claim, other.socket)["type"] == "registered"
+
+
+def test_bad_messages_get_an_answer_and_harm_nothing(start):
+    rig = start()
+    claim = {"type": "register", "udp_sport": rig.sender.port, **QP._asdict()}
+    assert "start with a hello" in ask(rig.raw_connection(greet=False), claim)["message"]
+    sock = rig.raw_connection()
+    for message, complaint in [
+        (b"\xff not json", "Invalid JSON"),
+        (b"[" * 2000, "Invalid JSON"),
+        (b" " * 5000, "2048 bytes at most"),
+        ({"type": "dance"}, "dance"),
+        ({"type": "hello", "version": 0}, "version 1 or later"),
+        (claim | {"src": "host1"}, "src: Value error, 'host1' is not an IP address"),
+        (claim | {"dest_qp": 1 << 24}, "dest_qp: "),
+        (claim | {"job": "a\x1b[2Jb"}, "job: "),
+    ]:
+        assert complaint in ask(sock, message)["message"]
+    assert ask(sock, claim, rig.sender.socket)["type"] == "registered"
+
+
+def test_feedback_about_another_hosts_qps_is_ignored(start):
+    rig = start()
+
+    def refused():
+        rig.peer.send([QpSummary(QP._replace(src="127.0.0.9"), 1)])
+        rig.peer.receive(0)
+        return read_status(rig.agent.folder)["counters"]["feedback"]["for_another_host"]
+
+    eventually(refused)
+    assert read_status(rig.agent.folder)["queue_pairs"] == []
+
+
+def test_a_second_agent_cannot_take_the_first_ones_sockets(start):
+    folder = start().agent.folder
+    second = hopsteer("agent", "--no-capture", "--run-dir", folder, "--state-dir", folder)
+    assert (second.returncode, "another process is using" in second.stderr) == (1, True)
+    assert stat.S_IMODE((folder / "status.sock").stat().st_mode) == 0o600
+    assert read_status(folder)["mode"] == "shadow"
+
+
+def test_reports_wait_out_a_controller_restart_and_keys_are_cached(start, folder):
+    with Controller(folder / "c") as controller:
+        agent = start("--controller", controller.address, "--token-file", folder / "c/agent.token").agent
+        cache = agent.folder / "directory.json"
+        eventually(cache.exists)
+        assert json.loads(cache.read_text())["keys"] == (folder / "c/feedback.key").read_text().split()
+        assert stat.S_IMODE(cache.stat().st_mode) == 0o600
+        controller.kill()
+        eventually(lambda: read_status(agent.folder)["counters"]["uplink"]["shed"])
+        status = read_status(agent.folder)
+        assert (status["counters"]["uplink"]["unacknowledged"], status["controller"][:13]) == (
+            32,
+            "not connected",
+        )
+        controller.start()
+        with controller.client() as client:
+            eventually(lambda: any(a.reports.get("ingested", 0) >= 32 for a in client.agents()), timeout_s=30)
+        eventually(lambda: read_status(agent.folder)["counters"]["uplink"]["unacknowledged"] < 8)
+
+
+def test_a_wrong_token_is_named_in_the_status(start, folder):
+    with Controller(folder / "c") as controller:
+        agent = start("--controller", controller.address, "--token-file", folder / "c/operator.token").agent
+        eventually(lambda: "needs the agent token" in read_status(agent.folder)["controller"])
