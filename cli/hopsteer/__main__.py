@@ -1,0 +1,3 @@
+from hopsteer.main import main
+
+main()

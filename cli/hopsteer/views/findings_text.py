@@ -1,0 +1,40 @@
+"""Findings in words."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+from rich.console import Console
+from rich.text import Text
+
+from hopsteer_proto.records import Finding
+
+_MAX_LISTED = 12
+
+
+def _queue_pairs_hit(finding: Finding) -> str:
+    shown = finding.queue_pairs[:_MAX_LISTED]
+    groups = [
+        f"{', '.join(str(qp.dest_qp) for qp in qps)} ({src} -> {dst})"
+        for (src, dst), qps in groupby(shown, key=lambda qp: qp[:2])
+    ]
+    more = finding.queue_pair_count - len(shown)
+    return "; ".join(groups + [f"and {more:,} more"] * bool(more)) or "none; only probes crossed it"
+
+
+def print_findings(console: Console, findings: Sequence[Finding], when: Callable[[Finding], str]) -> None:
+    console.print(Text("Findings", "bold"))
+    for number, finding in enumerate(findings, start=1):
+        lead = f"{number:>2}. "
+        for index, line in enumerate(
+            (finding.description, f"QPs hit: {_queue_pairs_hit(finding)}", when(finding))
+        ):
+            indent = " " * len(lead)
+            text = Text(
+                textwrap.fill(
+                    line, console.width, initial_indent=indent if index else lead, subsequent_indent=indent
+                )
+            )
+            if index == 0:
+                text.stylize("bold red", len(lead), len(lead) + len(finding.cause))
+            console.print(text, soft_wrap=True)

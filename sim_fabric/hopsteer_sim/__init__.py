@@ -1,0 +1,1 @@
+"""Fabrics to test Hopsteer on."""

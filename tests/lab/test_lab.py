@@ -1,0 +1,97 @@
+"""The whole loop, on packets that the kernel routed and stamped."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from hopsteer_runtime.errors import HopsteerError
+from hopsteer_sim.lab.run import check_requirements
+from tests.support import needs
+from tests.support.daemons import COMMAND, eventually, hopsteer, hopsteer_json
+
+
+def namespaces_of(process):
+    return list(Path("/run/netns").glob(f"hopsteer-{process.pid}-*"))
+
+
+def is_running(pid):
+    try:
+        return "State:\tZ" not in Path("/proc", pid, "status").read_text()
+    except OSError:
+        return False
+
+
+def causes_on(result, link):
+    return {finding["cause"] for finding in result["findings"] if link in finding["links"]}
+
+
+@needs.lab
+@pytest.mark.parametrize("scenario", ["collision", "silent-loss"])
+def test_steering_recovers_what_ecmp_loses_and_the_controller_names_the_link(scenario):
+    result = hopsteer_json("lab", "run", scenario, "--seed", 3, "--seconds", 6)
+    assert result["delivered_share_before"] < 0.96
+    assert result["delivered_share"] >= 0.99
+    assert result["moves"] > 0
+    assert [causes_on(result, link) for link in result["planted_links"]] == [{scenario.replace("-", "_")}]
+
+
+@needs.lab
+def test_ecmp_moves_nothing_and_a_recording_shows_the_same_trouble(tmp_path):
+    flags = ("--steering", "ecmp", "--seconds", 2, "--pcap", tmp_path / "lab.pcap")
+    result = hopsteer_json("lab", "run", "collision", "--seed", 2, *flags)
+    assert (result["moves"], result["settled_ms"]) == (0, None)
+    assert result["delivered_share"] < 0.96
+    assert causes_on(hopsteer_json("analyze", tmp_path / "lab.pcap"), result["planted_links"][0]) == {
+        "collision"
+    }
+
+
+@needs.lab
+def test_steering_works_with_the_controller_killed():
+    result = hopsteer_json("lab", "run", "silent-loss", "--kill-controller")
+    assert (result["delivered_share"] >= 0.99, result["findings"]) == (True, [])
+
+
+@needs.lab
+@pytest.mark.parametrize(
+    ("stop", "after"), [(signal.SIGINT, "Building"), (signal.SIGINT, "Sending"), (signal.SIGTERM, "Sending")]
+)
+def test_an_interrupted_lab_leaves_nothing_behind(stop, after):
+    command = [*COMMAND, "lab", "run", "collision"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as lab:
+        next(line for line in lab.stderr if line.startswith(after))
+        eventually(lambda: namespaces_of(lab))
+        children = Path(f"/proc/{lab.pid}/task/{lab.pid}/children").read_text().split()
+        for _ in range(3):
+            os.killpg(lab.pid, stop)
+        assert "Traceback" not in lab.stderr.read()
+    assert lab.returncode != 0
+    assert namespaces_of(lab) == []
+    eventually(lambda: not any(is_running(pid) for pid in children))
+
+
+@needs.lab
+def test_the_printed_commands_work_while_the_lab_runs_and_a_killed_lab_is_swept_up():
+    command = [*COMMAND, "lab", "run", "silent-loss", "--seconds", "60"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as lab:
+        try:
+            links, status = (
+                next(s for s in lab.stderr if "hopsteer " in s).split("hopsteer ")[1].split() for _ in "12"
+            )
+            eventually(lambda: "Silent loss on switch 101 port" in hopsteer(*links).stdout)
+            assert "active mode, sending on 4 QPs. Controller: connected" in hopsteer(*status).stdout
+        finally:
+            lab.kill()
+    assert namespaces_of(lab)
+    assert "QPs before" in hopsteer("lab", "run", "collision", "--seconds", 2).stdout
+    assert (namespaces_of(lab), Path(status[-1]).parent.exists()) == ([], False)
+
+
+@needs.linux
+def test_without_root_the_lab_says_what_it_needs(monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    with pytest.raises(HopsteerError, match=r"needs root \(run it with sudo\)"):
+        check_requirements("collision")
