@@ -6,11 +6,13 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 SOURCES = sorted(Path().glob("*/hopsteer_*/**/*.pyx"))
+# The per-packet code is many small inline functions, whose constants fold only when all are inlined.
+FLAGS = ["-O3", "-DCYTHON_INLINE=inline __attribute__((always_inline))"]
 
 setup(
     ext_modules=cythonize(
         [
-            Extension(".".join(source.with_suffix("").parts[1:]), [str(source)], extra_compile_args=["-O3"])
+            Extension(".".join(source.with_suffix("").parts[1:]), [str(source)], extra_compile_args=FLAGS)
             for source in SOURCES
         ],
         include_path=sorted({source.parts[0] for source in SOURCES}),

@@ -2,16 +2,21 @@
 
 cimport cython
 from cpython.ref cimport PyObject
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 from hopsteer_telemetry._batch cimport Frame, FrameBatch
-from hopsteer_telemetry._hop_tally cimport add_hop
-from hopsteer_telemetry._psn cimport PsnStep, track_psn
-from hopsteer_telemetry._qp_table cimport QpTable, slot_of
+from hopsteer_telemetry._hop_tally cimport add_hops
+from hopsteer_telemetry._predictor cimport Predictor, predict
+from hopsteer_telemetry._psn cimport PsnStep, take_if_next, track_psn
+from hopsteer_telemetry._qp_table cimport QpTable
 from hopsteer_telemetry._tally cimport PathTally, QpState
-from hopsteer_telemetry.wire.frame cimport parse_frame
+from hopsteer_telemetry.wire.frame cimport read_packet, walk_frame
+from hopsteer_telemetry.wire.hpcc cimport HPCC_QUEUE_UNIT_BYTES
 from hopsteer_telemetry.wire.packet cimport *
 from hopsteer_telemetry.wire.roce cimport *
+
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
 
 from collections import deque
 
@@ -34,6 +39,7 @@ cdef enum:
     LONGEST_PROBE_GAP = 256
     LONGEST_SAMPLED_GAP = 1 << 23
     RIPE_PACKETS = 32
+    LOOK_AHEAD = 16
 
 # Every open tally waits in one line, and joins the others once it has news or enough packets.
 cdef enum Line:
@@ -44,161 +50,182 @@ cdef enum Line:
 cdef uint32_t PROBE_QP_NUMBER = PROBE_QP
 
 
-cdef inline bint is_on_path(PathTally tally, const Packet* packet, bint echoed) noexcept:
+cdef inline bint is_echo(const Packet* packet) noexcept:
+    return packet.layout.hop_format == HPCC and packet.layout.hop_count and packet.opcode & 0x1F == ACKNOWLEDGE
+
+
+cdef inline bint is_cnp(const Packet* packet) noexcept:
+    return packet.opcode & 0xE0 == SERVICE_CNP
+
+
+cdef inline bint still_holds(PathTally predicted, const Packet* packet) noexcept:
+    """The walk does not pin the opcode, and cannot know which path the QP is on by now."""
+    if packet.layout.hop_count == 0:
+        return predicted is predicted.qp.current
+    # The count also keeps memory safe if two fingerprints should ever be the same.
+    return predicted.hop_count == packet.layout.hop_count and predicted.echoed == is_echo(packet) and not is_cnp(packet)
+
+
+cdef inline void prefetch_state(PathTally tally) noexcept:
     cdef uint32_t index
-    cdef uint64_t difference = 0
-    if tally.udp_sport != packet.udp_sport:
-        return False
-    if packet.hop_count == 0:  # an unstamped packet hashes as the stamped ones did
-        return True
-    if (
-        tally.hop_count != packet.hop_count or tally.hop_format != packet.hop_format
-        or tally.path_id != packet.path_id or tally.path_complete != packet.path_complete or tally.echoed != echoed
-    ):
-        return False
-    for index in range(packet.hop_count):
-        difference |= tally.hops[index].switch_id ^ packet.hops[index].switch_id
-        difference |= tally.hops[index].egress_port ^ packet.hops[index].egress_port
-    return difference == 0
+    prefetch(&tally.qp.last_ns)
+    prefetch(&tally.qp.tracker.mtu_bytes)
+    for index in range(tally.hop_count):
+        prefetch(&tally.hops[index])
 
 
 @cython.final
 cdef class Decoder:
     """Feed it batches with `decode`, and take what it has learned with `drain`."""
 
-    cdef Parser parser
+    cdef Options options
+    cdef Predictor predictor
     cdef QpTable table
     cdef tuple lines
     cdef dict delay_floors
-    cdef int64_t urgent_queue_bytes
-    cdef int64_t urgent_delay_ns
+    cdef bint predicts
+    cdef bint among_drops
     cdef uint64_t drop_epoch
     cdef uint64_t verdicts[<int>VERDICT_COUNT]
+    cdef uint64_t note_counts[<int>NOTE_COUNT]
     cdef uint64_t pauses[8]
     cdef readonly uint64_t frames
 
-    def __cinit__(self, options=None, *, int64_t urgent_queue_bytes=16000):
+    def __cinit__(self, options=None, *, int64_t urgent_queue_bytes=16000, bint _predicts=True):
         options = options or DecoderOptions()
-        self.parser.ifa_protocol = options.ifa_protocol
-        self.parser.ifa_cell_bytes = options.ifa_cell_bytes
-        self.parser.ifa_queue_words = options.ifa_queue_words
-        self.parser.ioam_namespace = ABSENT if options.ioam_namespace is None else options.ioam_namespace
-        self.parser.ioam_queue_unit_bytes = options.ioam_queue_unit_bytes
-        self.parser.ioam_ticks_per_s = IOAM_TICKS_PER_S[options.ioam_clock]
-        self.parser.ioam_tick_ns_q32 = (10**9 << 32) // IOAM_TICKS_PER_S[options.ioam_clock]
-        self.parser.ioam_layout.trace_type = ABSENT
-        self.parser.hpcc = options.hpcc
-        self.parser.hpcc_multiplier = options.hpcc_multiplier
-        self.urgent_queue_bytes = urgent_queue_bytes
-        self.urgent_delay_ns = 2000 + urgent_queue_bytes * 8 // 100  # that queue at 100 Gb/s
+        self.options.ifa_protocol = options.ifa_protocol
+        self.options.queue_unit_bytes[<int>IFA] = options.ifa_cell_bytes
+        self.options.ifa_queue_words = options.ifa_queue_words
+        self.options.ioam_namespace = ABSENT if options.ioam_namespace is None else options.ioam_namespace
+        self.options.queue_unit_bytes[<int>IOAM] = options.ioam_queue_unit_bytes
+        self.options.ioam_ticks_per_s = IOAM_TICKS_PER_S[options.ioam_clock]
+        self.options.ioam_tick_ns_q32 = (10**9 << 32) // IOAM_TICKS_PER_S[options.ioam_clock]
+        self.options.hpcc = options.hpcc
+        self.options.hpcc_multiplier = options.hpcc_multiplier
+        self.options.queue_unit_bytes[<int>HPCC] = HPCC_QUEUE_UNIT_BYTES * options.hpcc_multiplier
+        self.options.urgent_queue_bytes = urgent_queue_bytes
+        self.options.urgent_delay_ns = 2000 + urgent_queue_bytes * 8 // 100  # that queue at 100 Gb/s
+        self.predicts = _predicts  # tests turn it off, to compare
+        self.predictor = Predictor()
         self.table = QpTable(options.max_queue_pairs, options.sampled)
         self.lines = (deque(), deque(), deque())
         self.delay_floors = {}
 
     def decode(self, FrameBatch batch not None, *, Py_ssize_t start=0, int64_t until_ns=INT64_MAX):
         """Reads from frame `start` up to the first frame at or after `until_ns`, and returns its index."""
-        cdef Packet packet
-        cdef const Frame* frame
-        cdef Verdict verdict
-        cdef uint32_t priority
-        cdef Py_ssize_t index = max(start, 0)
+        cdef Py_ssize_t first = max(start, 0), index = first, most, done
+        # The capture's own drops may lie before any of these frames, or after the last.
+        self.among_drops = batch.follows_drops
         while index < batch.count and batch.frames[index].time_ns < until_ns:
-            frame = &batch.frames[index]
-            verdict = parse_frame(&self.parser, batch.data + frame.offset, frame.length, frame.link_type, &packet)
-            # The capture's own drops may lie before any of these frames, or after the last.
-            self.drop_epoch += batch.follows_drops
-            if verdict == OK:
-                verdict = self.add_packet(&packet, frame.time_ns)
-            elif verdict == PAUSE:
-                for priority in range(8):
-                    self.pauses[priority] += packet.paused_priorities >> priority & 1
-            self.verdicts[<int>verdict] += 1
-            self.frames += 1
-            index += 1
+            most = min(batch.count - index, <Py_ssize_t>LOOK_AHEAD)
+            done = self.add_predicted(batch.data, &batch.frames[index], most, until_ns)
+            index += done
+            if done < most and batch.frames[index].time_ns < until_ns:
+                self.verdicts[<int>self.add_walked(batch.data, &batch.frames[index])] += 1
+                index += 1
         self.drop_epoch += batch.follows_drops
+        self.frames += index - first
         return index
 
-    cdef inline Verdict add_packet(self, Packet* packet, int64_t time_ns) except VERDICT_COUNT:
-        cdef uint64_t identity[5]
-        cdef PyObject* known
-        cdef QpState qp
-        identity[0], identity[1] = packet.addresses[0], packet.addresses[1]
-        identity[2], identity[3] = packet.addresses[2], packet.addresses[3]
-        identity[4] = <uint64_t>packet.ip_version << 48 | packet.dest_qp
-        if packet.dest_qp == PROBE_QP_NUMBER and packet.opcode & 0xE0 == SERVICE_UD:
-            identity[4] |= <uint64_t>(0x10000 | packet.udp_sport) << 24  # each probed port has its own PSNs
-        known = self.table.slots[slot_of(identity, self.table.slot_shift)]
-        if known != NULL and not (
-            (<QpState>known).identity[0] ^ identity[0] | (<QpState>known).identity[1] ^ identity[1]
-            | (<QpState>known).identity[2] ^ identity[2] | (<QpState>known).identity[3] ^ identity[3]
-            | (<QpState>known).identity[4] ^ identity[4]
-        ):
-            qp = <QpState>known
-        else:
-            qp = self.table.find_or_add(identity)
-            if qp is None:
-                return TABLE_FULL
-        self.add_to_qp(qp, packet, time_ns)
-        return OK
+    cdef Py_ssize_t add_predicted(
+        self, const uint8_t* data, const Frame* frames, Py_ssize_t most, int64_t until_ns
+    ) except -1:
+        """Adds frames up to the first that needs a walk. Finding all their tallies first hides the cache misses."""
+        cdef Packet packets[LOOK_AHEAD]
+        cdef PyObject* tallies[LOOK_AHEAD]
+        cdef const Layout* layout = NULL
+        cdef const uint8_t* frame
+        cdef Py_ssize_t count = 0, index
+        cdef Predictor predictor = self.predictor
+        while count < most and frames[count].time_ns < until_ns:
+            frame = data + frames[count].offset
+            tallies[count] = predict(predictor, frame, frames[count].length, frames[count].link_type, &layout)
+            if tallies[count] == NULL or read_packet(layout, frame, frames[count].length, &packets[count]) != OK:
+                break
+            prefetch(tallies[count])
+            prefetch(<char*>tallies[count] + 64)
+            prefetch(<char*>tallies[count] + 112)
+            count += 1
+        for index in range(count):
+            prefetch_state(<PathTally>tallies[index])
+        for index in range(count):
+            if not still_holds(<PathTally>tallies[index], &packets[index]):
+                return index
+            self.add_packet(<PathTally>tallies[index], &packets[index], True, frames[index].time_ns)
+        return count
 
-    cdef inline int add_to_qp(self, QpState qp, Packet* packet, int64_t time_ns) except -1:
-        cdef bint response = is_response(packet.opcode)
-        cdef bint request = qp.is_probe or (is_connected(packet.opcode) and not response)
-        cdef bint notification = packet.opcode & 0xE0 == SERVICE_CNP
-        cdef bint echoed = packet.hop_count and packet.hop_format == HPCC and packet.opcode & 0x1F == ACKNOWLEDGE
+    cdef Verdict add_walked(self, const uint8_t* data, const Frame* frame) except VERDICT_COUNT:
+        cdef Walk walk
+        cdef Packet packet
+        cdef uint32_t priority
+        cdef Verdict verdict = walk_frame(&self.options, data + frame.offset, frame.length, frame.link_type, &walk)
+        if verdict == PAUSE:
+            for priority in range(8):
+                self.pauses[priority] += walk.paused_priorities >> priority & 1
+        if verdict == OK:
+            verdict = read_packet(&walk.layout, walk.data, walk.captured, &packet)
+        if verdict != OK:
+            self.add_notes(walk.layout.notes & 1 << LOOKS_LIKE_HPCC)  # it may be why the BTH made no sense
+            return verdict
+        cdef QpState qp = self.table.find_or_add(&packet)
+        if qp is None:
+            return TABLE_FULL
         cdef PathTally tally = qp.current
-        if tally is None or not is_on_path(tally, packet, echoed):
-            # A CNP's source port is not its flow's, so it says nothing about the QP's path.
-            tally = None if notification and tally is not None else self.table.tally_for(qp, packet, echoed)
+        cdef bint is_its_own = True
+        if tally is not None and is_cnp(&packet):
+            is_its_own = False  # a CNP's source port is not its flow's, so it says nothing about the path
+        # An unstamped packet hashes as the stamped ones on its port did.
+        elif tally is None or walk.layout.hop_count or tally.udp_sport != be16(walk.data + walk.layout.udp_at):
+            tally = self.table.tally_for(qp, &self.options, &packet, is_echo(&packet))
             if tally is None:
-                self.parser.notes[<int>PATHS_SHED] += not notification
-                tally, packet.hop_count = qp.current or next(iter(qp.tallies.values())), 0
+                self.add_notes(1 << PATHS_SHED)
+                tally, is_its_own = qp.current or next(iter(qp.tallies.values())), False
             elif tally.last_ns == ABSENT:
                 self.line_up(tally, URGENT)  # a sender may be waiting to see its move land
+        if is_its_own and self.predicts and read_dest_qp(&packet) != PROBE_QP_NUMBER:
+            self.predictor.learn(&walk, <PyObject*>tally)
+        self.add_packet(tally, &packet, is_its_own, frame.time_ns)
+        return OK
+
+    cdef inline int add_packet(self, PathTally tally, const Packet* packet, bint with_hops, int64_t time_ns) except -1:
         if not tally.open:
-            self.open_tally(tally, time_ns if qp.last_ns == ABSENT else min(qp.last_ns, time_ns), time_ns)
-        tally.last_ns = qp.last_ns = time_ns
+            self.open_tally(tally, time_ns if tally.qp.last_ns == ABSENT else min(tally.qp.last_ns, time_ns), time_ns)
+        tally.last_ns = tally.qp.last_ns = time_ns
         tally.counts.packets += 1
+        tally.counts.ecn_marked += packet.congestion_marked
         if tally.counts.packets == RIPE_PACKETS:
             self.line_up(tally, RIPE)
-        tally.counts.ecn_marked += packet.congestion_marked
-        if packet.hop_count:
-            self.add_hops(tally, packet, time_ns)
-        if request:
-            return self.add_request(qp, tally, packet)
-        if response:
-            self.add_response(qp, tally, packet)
-        tally.counts.cnps += notification
-        if qp.current is None or not qp.tracker.started:
-            qp.current = tally
-        return 0
-
-    cdef inline int add_hops(self, PathTally tally, const Packet* packet, int64_t time_ns) except -1:
-        cdef uint32_t index
-        cdef bint queued = False
-        cdef int64_t delay_limit_ns = INT64_MAX if packet.delay_spans_clocks else self.urgent_delay_ns
-        for index in range(packet.hop_count):
-            add_hop(&tally.hops[index], &packet.hops[index], packet, time_ns - tally.last_sample_ns)
-            queued |= packet.hops[index].queue_bytes >= self.urgent_queue_bytes
-            queued |= packet.hops[index].delay_ns >= delay_limit_ns
-        tally.last_sample_ns = time_ns
-        tally.counts.samples += 1
-        tally.queued |= queued
-        self.parser.notes[<int>PATH_INCOMPLETE] += not packet.path_complete
-        return self.line_up(tally, URGENT) if queued else 0
-
-    cdef inline int add_request(self, QpState qp, PathTally tally, const Packet* packet) except -1:
-        cdef int32_t longest = LONGEST_GAP if qp.counts_loss else LONGEST_SAMPLED_GAP
-        cdef bint saw_all = qp.counts_loss and qp.drop_epoch == self.drop_epoch
-        cdef PsnStep step = track_psn(
-            &qp.tracker, packet.psn, packet.read_bytes, LONGEST_PROBE_GAP if qp.is_probe else longest, saw_all
-        )
-        qp.drop_epoch = self.drop_epoch
-        qp.tracker.mtu_bytes = revealed_mtu_bytes(packet) or qp.tracker.mtu_bytes
+        if packet.layout.notes:
+            self.add_notes(packet.layout.notes)
+        if with_hops and packet.layout.hop_count:
+            if add_hops(&self.options, packet, tally.hops, tally.delay_spans_clocks, time_ns - tally.last_sample_ns):
+                tally.queued = True
+                self.line_up(tally, URGENT)
+            tally.last_sample_ns = time_ns
+            tally.counts.samples += 1
+        if not (is_request(packet.opcode) or tally.qp.is_probe):
+            return self.add_other(tally.qp, tally, packet)
         tally.counts.requests += 1
         tally.counts.request_bytes += packet.ip_bytes
+        if (
+            tally.qp.current is not tally or packet.opcode & 0x1F == READ_REQUEST
+            or not take_if_next(&tally.qp.tracker, packet.psn)
+        ):
+            self.add_out_of_step(tally.qp, tally, packet)
+        else:
+            tally.counts.psn_advance += 1
+        tally.qp.drop_epoch = self.drop_epoch
+        tally.qp.tracker.mtu_bytes = revealed_mtu_bytes(packet) or tally.qp.tracker.mtu_bytes
+        return self.line_up(tally, URGENT) if packet.opcode & 0xE0 == SERVICE_UD else 0  # a probe
+
+    cdef int add_out_of_step(self, QpState qp, PathTally tally, const Packet* packet) except -1:
+        cdef int32_t longest = LONGEST_GAP if qp.counts_loss else LONGEST_SAMPLED_GAP
+        cdef bint saw_all = qp.counts_loss and qp.drop_epoch == self.drop_epoch and not self.among_drops
+        cdef PsnStep step = track_psn(
+            &qp.tracker, packet.psn, read_request_bytes(packet), LONGEST_PROBE_GAP if qp.is_probe else longest, saw_all
+        )
         tally.counts.psn_advance += step.advance
-        if step.advance == 0 and qp.counts_loss:
+        if qp.counts_loss:
             tally.counts.lost -= step.forgiven
             tally.counts.reordered += step.reordered
             tally.counts.retransmitted += step.retransmitted
@@ -207,9 +234,14 @@ cdef class Decoder:
                 self.add_gap(qp.current or tally, step.skipped)
             else:
                 tally.blind = True
-        if qp.current is not tally and (step.reordered <= 0 or qp.current is None):
+        if step.reordered <= 0 or qp.current is None:
             qp.current = tally
-        return self.line_up(tally, URGENT) if qp.is_probe else 0
+        return 0
+
+    cdef void add_notes(self, uint32_t notes) noexcept:
+        cdef int kind
+        for kind in range(<int>NOTE_COUNT):
+            self.note_counts[kind] += notes >> kind & 1
 
     cdef int add_gap(self, PathTally tally, uint32_t skipped) except -1:
         """A gap that shows just after a move belongs to the path before it."""
@@ -219,12 +251,17 @@ cdef class Decoder:
         tally.counts.gaps += 1
         return self.line_up(tally, URGENT)
 
-    cdef int add_response(self, QpState qp, PathTally tally, const Packet* packet) except -1:
+    cdef int add_other(self, QpState qp, PathTally tally, const Packet* packet) except -1:
+        cdef int64_t syndrome
+        tally.counts.cnps += is_cnp(packet)
+        if qp.current is None or not qp.tracker.started:  # where there are requests, they tell the path
+            qp.current = tally
+        if not is_response(packet.opcode):
+            return 0
         if packet.opcode & 0x1F >= ACKNOWLEDGE:
-            if packet.syndrome >= 0x60:
-                tally.counts.naks += 1
-            elif packet.syndrome < 0x20:  # between the two lies "receiver not ready", which is neither
-                tally.counts.acks += 1
+            syndrome = read_syndrome(packet)
+            tally.counts.naks += syndrome >= 0x60
+            tally.counts.acks += syndrome < 0x20  # between the two lies "receiver not ready"
         qp.responses += 1
         if qp.peer_qp == ABSENT and qp.responses & (qp.responses - 1) == 0:  # ever more rarely
             self.table.pair_with_requests(qp, packet.psn)
@@ -271,12 +308,17 @@ cdef class Decoder:
             if tally.open and tally.opened_ns > hold_since_ns:  # another line has served it meanwhile
                 self.line_up(tally, line)
             elif tally.open:
-                summaries.append(tally.summarise(self.delay_floors))
+                summaries.append(tally.summarise(&self.options, self.delay_floors))
         return 0
 
     def forget_idle(self, *, int64_t paths_before_ns, int64_t qps_before_ns=-1):
         """Frees paths that QPs have left, and whole QPs, last seen before these capture times."""
-        self.table.forget_idle(paths_before_ns, qps_before_ns)
+        cdef Py_ssize_t tallies_before = self.table.tally_count
+        try:
+            self.table.forget_idle(paths_before_ns, qps_before_ns)
+        finally:
+            if self.table.tally_count != tallies_before:
+                self.predictor.clear(self.predictor.slot_mask + 1)
 
     @property
     def queue_pair_count(self):
@@ -290,7 +332,7 @@ cdef class Decoder:
     @property
     def notes(self):
         """Packets that were counted but whose telemetry needs care, by reason."""
-        return {name: count for name, count in zip(NOTE_NAMES, self.parser.notes) if count}
+        return {name: count for name, count in zip(NOTE_NAMES, self.note_counts) if count}
 
     @property
     def pause_frames(self):

@@ -20,10 +20,12 @@ cdef enum Replay:
     REPLAYING
 
 cdef struct PsnTracker:
-    bint started
     uint32_t highest
-    int64_t highest_read_bytes  # 0 unless the highest PSN was a read request
+    bint expects_next  # nothing is pending that the very next PSN would settle
+    uint64_t in_order_run  # PSNs that the window of holes has yet to slide over
     uint32_t mtu_bytes  # 0 until known
+    bint started
+    int64_t highest_read_bytes  # 0 unless the highest PSN was a read request
     uint32_t holes_left_in  # PSNs until the newest hole leaves the window
     uint8_t* holes  # a bit per PSN, allocated at the first gap
     Replay replay
@@ -74,13 +76,18 @@ cdef inline bint set_hole(PsnTracker* tracker, uint32_t psn, bint is_hole) noexc
 
 
 cdef inline void slide_window(PsnTracker* tracker, uint32_t psn, uint32_t jump, uint32_t skipped) noexcept nogil:
-    cdef uint32_t back
+    cdef uint32_t back = 0
     if tracker.holes == NULL:
         tracker.holes = <uint8_t*>calloc(HOLE_WINDOW // 8, 1)
         if tracker.holes == NULL:
             return
-    for back in range(min(jump, <uint32_t>HOLE_WINDOW)):
-        set_hole(tracker, psn - back, 0 < back <= skipped)
+    while back < min(jump, <uint32_t>HOLE_WINDOW):
+        if back > skipped and back + 8 <= min(jump, <uint32_t>HOLE_WINDOW) and (psn - back) & 7 == 7:
+            tracker.holes[((psn - back) % HOLE_WINDOW) >> 3] = 0
+            back += 8
+        else:
+            set_hole(tracker, psn - back, 0 < back <= skipped)
+            back += 1
     tracker.holes_left_in = HOLE_WINDOW if skipped else tracker.holes_left_in - min(jump, tracker.holes_left_in)
 
 
@@ -116,12 +123,24 @@ cdef inline void note_old_psn(PsnTracker* tracker, uint32_t psn, int64_t read_by
     tracker.behind = read_bytes == 0 or (read_bytes != ABSENT and tracker.mtu_bytes != 0)
 
 
+cdef inline bint take_if_next(PsnTracker* tracker, uint32_t psn) noexcept nogil:
+    """The short cut for a request in order that is not a read."""
+    if not tracker.expects_next or psn != (tracker.highest + 1) & 0xFFFFFF:
+        return False
+    tracker.highest = psn
+    tracker.in_order_run += 1
+    return True
+
+
 cdef inline PsnStep track_psn(
     PsnTracker* tracker, uint32_t psn, int64_t read_bytes, int32_t longest_jump, bint gaps_are_holes
 ) noexcept nogil:
     """A jump past `longest_jump`, either way, is a new connection that reuses the QP number."""
     cdef PsnStep step = PsnStep(0, 0, 0, 0, 0)
     cdef int32_t jump = psn_distance(psn, tracker.highest)
+    if tracker.holes_left_in and tracker.in_order_run:
+        slide_window(tracker, tracker.highest, min(tracker.in_order_run, <uint64_t>HOLE_WINDOW), 0)
+    tracker.in_order_run, tracker.expects_next = 0, False
     if not tracker.started or jump > longest_jump or jump < -longest_jump:
         tracker.started = True
         tracker.mtu_bytes = 0
@@ -137,5 +156,5 @@ cdef inline PsnStep track_psn(
             slide_window(tracker, psn, jump, step.skipped if gaps_are_holes else 0)
     tracker.highest = psn
     tracker.highest_read_bytes = read_bytes
-    tracker.behind = False
+    tracker.behind, tracker.expects_next = False, read_bytes == 0
     return step

@@ -1,13 +1,13 @@
 """What the decoder remembers of each QP and each of its paths, and how that becomes a summary."""
 
 cimport cython
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memset
+from posix.stdlib cimport posix_memalign
 
-from hopsteer_telemetry._hop_tally cimport HopTally, Series, clear_figures, start_tally
-from hopsteer_telemetry.wire.packet cimport ABSENT, Packet
+from hopsteer_telemetry._hop_tally cimport HopTally, Series, clear_figures, read_hop_name, start_tally
+from hopsteer_telemetry.wire.packet cimport ABSENT, Layout, Options, Packet
 
 from hopsteer_telemetry.records import HopSummary, QpSummary
 
@@ -23,18 +23,19 @@ cdef inline object optional(int64_t value):
     return None if value == ABSENT else value
 
 
-cdef inline object highest(const Series* series, int64_t floor):
-    return series.highest - floor if series.count else None
+cdef inline object highest(const Series* series, int64_t floor, int64_t unit):
+    return (series.highest - floor) * unit if series.count else None
 
 
-cdef inline object mean(const Series* series, int64_t floor):
-    return max(0, <int64_t>(series.total / series.count - floor + 0.5)) if series.count else None
+cdef inline object mean(const Series* series, int64_t floor, int64_t unit):
+    cdef double above_floor = series.total - <uint64_t>series.count * <uint64_t>floor
+    return <int64_t>min(above_floor * unit / series.count + 0.5, 9e18) if series.count else None
 
 
 cdef int64_t delay_floor_ns(dict floors, const HopTally* hop, int64_t now_ns) except? -1:
     """The least gap seen between this link's two clocks. It holds their offset, so the excess is queueing."""
-    cdef int64_t floor_ns = hop.delay_ns.lowest, known_ns, known_at_ns
-    link = (hop.switch_id, hop.egress_port, hop[1].switch_id)
+    cdef int64_t floor_ns = hop.least_delay_ns, known_ns, known_at_ns
+    link = (hop.name.switch_id, hop.name.egress_port, hop[1].name.switch_id)
     if link in floors:
         known_ns, known_at_ns = floors[link]
         floor_ns = min(floor_ns, known_ns + max(0, now_ns - known_at_ns) // (1000000 // CLOCK_DRIFT_PPM))
@@ -44,14 +45,14 @@ cdef int64_t delay_floor_ns(dict floors, const HopTally* hop, int64_t now_ns) ex
     return floor_ns
 
 
-cdef object summarise_hop(const HopTally* hop, int64_t floor_ns):
+cdef object summarise_hop(const HopTally* hop, int64_t floor_ns, int64_t queue_unit_bytes):
     throughput_bps = None
     if hop.sent_in_ns > 0:
-        throughput_bps = <int64_t>min(hop.sent_bytes * 8e9 / hop.sent_in_ns, <double>hop.speed_bps)
+        throughput_bps = <int64_t>min(<double>hop.sent_bytes * 8e9 / hop.sent_in_ns, <double>hop.speed_bps)
     return make_record(HopSummary, (
-        optional(hop.switch_id), optional(hop.ingress_port), optional(hop.egress_port),
-        highest(&hop.queue_bytes, 0), mean(&hop.queue_bytes, 0),
-        highest(&hop.delay_ns, floor_ns), mean(&hop.delay_ns, floor_ns),
+        optional(hop.name.switch_id), optional(hop.name.ingress_port), optional(hop.name.egress_port),
+        highest(&hop.queue_units, 0, queue_unit_bytes), mean(&hop.queue_units, 0, queue_unit_bytes),
+        highest(&hop.delay_ns, floor_ns, 1), mean(&hop.delay_ns, floor_ns, 1),
         optional(hop.speed_bps), throughput_bps,
     ))
 
@@ -65,21 +66,19 @@ cdef class QpState:
 @cython.final
 cdef class PathTally:
     def __dealloc__(self):
-        PyMem_Free(self.hops)
+        free(self.hops)
 
-    cdef int take_path(self, const Packet* packet, bint echoed) except -1:
+    cdef int take_path(self, const Packet* packet) except -1:
+        cdef const Layout* layout = packet.layout
         cdef uint32_t index
-        self.hops = <HopTally*>PyMem_Malloc(packet.hop_count * sizeof(HopTally))
-        if self.hops == NULL:
+        if posix_memalign(<void**>&self.hops, 64, layout.hop_count * sizeof(HopTally)):
             raise MemoryError
-        for index in range(packet.hop_count):
-            start_tally(&self.hops[index], &packet.hops[index])
-        self.hop_count, self.hop_format, self.path_id = packet.hop_count, packet.hop_format, packet.path_id
-        self.path_complete, self.delay_spans_clocks = packet.path_complete, packet.delay_spans_clocks
-        self.echoed = echoed
+        for index in range(layout.hop_count):
+            start_tally(&self.hops[index], read_hop_name(packet, index))
+        self.hop_count, self.hop_format, self.path_complete = layout.hop_count, layout.hop_format, layout.path_complete
         return 0
 
-    cdef object summarise(self, dict delay_floors):
+    cdef object summarise(self, const Options* options, dict delay_floors):
         """Returns the figures so far and starts afresh."""
         cdef Counts* counts = &self.counts
         cdef uint32_t index
@@ -89,7 +88,7 @@ cdef class PathTally:
             floor_ns = 0
             if self.delay_spans_clocks and self.hops[index].delay_ns.count and index + 1 < self.hop_count:
                 floor_ns = delay_floor_ns(delay_floors, &self.hops[index], self.last_ns)
-            hops.append(summarise_hop(&self.hops[index], floor_ns))
+            hops.append(summarise_hop(&self.hops[index], floor_ns, options.queue_unit_bytes[<int>self.hop_format]))
             clear_figures(&self.hops[index])
         lost = counts.lost if self.qp.counts_loss and (counts.lost or not self.blind) else None
         summary = make_record(QpSummary, (

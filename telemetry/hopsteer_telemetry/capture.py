@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from hopsteer_telemetry._batch import FrameBatch, PcapngInterface
 
 # Small enough that the decoder finds the bytes still in the processor's cache.
-_BUFFER_BYTES = 128 * 1024
+_BUFFER_BYTES = 256 * 1024
 MAX_RECORD_BYTES = 16 * 1024 * 1024
 MAX_INTERFACES = 65_536
 

@@ -68,7 +68,7 @@ def test_real_nics_packets(name, expected):
 def test_the_demo_capture_agrees_with_tshark():
     psns, deepest = {}, {}
     fields = ("infiniband.bth.destqp", "infiniband.bth.psn", "ipv6.opt.ioam.trace.node.qdepth")
-    for qp, psn, depths in tshark_fields(gzip.decompress(DEMO.read_bytes()), *fields):
+    for qp, psn, depths in filter(all, tshark_fields(gzip.decompress(DEMO.read_bytes()), *fields)):
         psns.setdefault(int(qp, 0), set()).add(int(psn))
         deepest[int(qp, 0)] = max(deepest.get(int(qp, 0), 0), int(depths.split(",")[-1], 0))
     expected = {

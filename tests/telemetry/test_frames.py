@@ -104,6 +104,27 @@ def test_every_mutated_frame_is_accounted_for():
     assert {"bad_ip", "bad_ifa", "bad_ioam", "bad_hpcc", "cut_short"} <= decoder.skipped.keys()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_header_prediction_changes_no_result(seed):
+    # Each frame follows an intact one of its kind, so a byte that the walk fails to pin shows up.
+    rng, tunnel = Random(seed), bytes(ETHER / IPV6 / IPv6ExtHdrFragment() / IPV4 / ROCE)
+    kinds = [*STAMPED, tunnel, plain(send(1)), plain(send(1), QP6), bytes(ETHER / Dot1Q() / IPV4 / ROCE)]
+    kinds.append(encode_ethernet(ioam.encode_packet(QP6, PORT, send(1), via_spine(1), room_for_hops=1)))
+    frames = []
+    for kind in kinds:
+        for at in range(len(kind)):
+            for value in (0, 255, kind[at] ^ 1 << rng.randrange(8), rng.randrange(256)):
+                frames += [kind, kind[:at] + bytes([value]) + kind[at + 1 :], kind[: rng.choice((at, None))]]
+    frames += rng.choices(frames, k=5000)
+
+    def results(**flags):
+        decoder = Decoder(DecoderOptions(hpcc=seed % 2, ioam_namespace=123 if seed > 1 else None), **flags)
+        decoder.decode(FrameBatch.of(enumerate(frames)))
+        return decoder.drain(), decoder.skipped, decoder.notes
+
+    assert results() == results(_predicts=False)
+
+
 def test_pfc_frames_count_pauses_but_not_resumes():
     from_scapy = ETHER / MACControlClassBasedFlowControl(c3_enabled=1, c3_pause_time=9, c4_pause_time=9)
     assert bytes(from_scapy)[12:26] == encode_pfc({3: 9})[12:26]

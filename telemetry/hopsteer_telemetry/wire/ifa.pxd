@@ -12,89 +12,94 @@ cdef enum:
     IFA_CHECKSUMMED = 0x01
 
 
-cdef inline int64_t ifa_speed_bps(uint32_t code) noexcept nogil:
-    cdef int64_t[7] gbps = [10, 25, 40, 50, 100, 200, 400]
-    return gbps[code] * NS_PER_S if code < 7 else ABSENT
+cdef inline HopName read_ifa_name(const uint8_t* record) noexcept nogil:
+    return HopName(
+        unless_all_ones(be32(record) >> 8 & 0xFFFFF, 20),
+        unless_all_ones(be16(record + 10), 16),
+        unless_all_ones(be16(record + 8), 16),
+    )
 
 
-cdef inline void read_ifa_record(const Parser* parser, const uint8_t* record, Hop* hop) noexcept nogil:
+cdef inline HopFigures read_ifa_figures(const Options* options, const uint8_t* record) noexcept nogil:
+    cdef HopFigures hop = HopFigures(ABSENT, unless_all_ones(be32(record + 16), 32), ABSENT, ABSENT, ABSENT)
     cdef int64_t nanoseconds = be32(record + 12)
-    hop.switch_id = unless_all_ones(be32(record) >> 8 & 0xFFFFF, 20)
-    hop.speed_bps = ifa_speed_bps(record[4] >> 4)
-    hop.egress_port = unless_all_ones(be16(record + 8), 16)
-    hop.ingress_port = unless_all_ones(be16(record + 10), 16)
-    hop.time_ns = ABSENT
+    cdef uint32_t speed_code = record[4] >> 4
+    if speed_code < 7:  # 10, 25, 40, 50, 100, 200 and 400 Gb/s: a byte each, in fives
+        hop.speed_bps = (0x50_28_14_0A_08_05_02ULL >> 8 * speed_code & 0xFF) * 5 * <int64_t>NS_PER_S
     if nanoseconds < NS_PER_S:
         hop.time_ns = <int64_t>(be32(record + 4) & 0xFFFFF) * NS_PER_S + nanoseconds
-    hop.delay_ns = unless_all_ones(be32(record + 16), 32)
     if hop.delay_ns >= NS_PER_S:  # Trident 3 adds a second to the residence time
         hop.delay_ns -= NS_PER_S
-    hop.tx_bytes = hop.queue_bytes = ABSENT
-    if parser.ifa_queue_words:
+    if options.ifa_queue_words:
         hop.tx_bytes = unless_all_ones(be32(record + 20), 32)
-        hop.queue_bytes = scaled(unless_all_ones(be16(record + 26), 16), parser.ifa_cell_bytes)
+        hop.queue_units = unless_all_ones(be16(record + 26), 16)
+    return hop
 
 
-cdef inline Verdict read_ifa_stack(
-    Parser* parser, const uint8_t* header, const uint8_t* metadata, const uint8_t* stack, Packet* packet
+cdef inline Verdict walk_ifa_stack(
+    Walk* walk, const uint8_t* header, uint32_t metadata_at, uint32_t stack_at
 ) noexcept nogil:
-    cdef uint32_t stack_bytes = 4 * metadata[3]
-    cdef uint32_t count = stack_bytes // IFA_RECORD_BYTES
-    cdef uint32_t at = 0, index
+    cdef const uint8_t* metadata = walk.data + metadata_at
+    cdef uint32_t count = 4 * metadata[3] // IFA_RECORD_BYTES, at = stack_at, index
     cdef bint oldest_first = header[2] & IFA_TAIL_STAMPED
-    while at < stack_bytes:
-        if stack[at] >> 4 != 1:
+    pin(walk, metadata_at + 2, 2, 0xFF)
+    while at < stack_at + 4 * metadata[3]:
+        pin(walk, at, 3, 0xFF)
+        if walk.data[at] >> 4 != 1:
             # Records carry no length, so the path is unreadable. The packet itself is still good.
-            parser.notes[<int>IFA_UNKNOWN_NAMESPACE] += 1
+            note(walk, IFA_UNKNOWN_NAMESPACE)
             return OK
+        pin(walk, at + 8, 2, 0xFF)
         at += IFA_RECORD_BYTES
-    if at != stack_bytes:
+    if at != stack_at + 4 * metadata[3]:
         return BAD_IFA
     for index in range(count):
-        read_ifa_record(
-            parser, stack + index * IFA_RECORD_BYTES, &packet.hops[index if oldest_first else count - 1 - index]
-        )
-    packet.hop_format = IFA
-    packet.hop_count = count
+        walk.layout.record_at[index if oldest_first else count - 1 - index] = stack_at + index * IFA_RECORD_BYTES
+    walk.layout.hop_format, walk.layout.hop_count = IFA, count
     # No flag says that a hop went unrecorded; a full stack or a spent hop limit says that one may have.
-    packet.path_complete = metadata[3] < header[3] and metadata[2] != 0
-    packet.time_wrap_ns = (<int64_t>NS_PER_S) << 20
-    packet.tx_wrap_bytes = (<int64_t>1) << 32
+    walk.layout.path_complete = metadata[3] < header[3] and metadata[2] != 0
     return OK
 
 
-cdef inline Verdict check_ifa_header(const uint8_t* header) noexcept nogil:
+cdef inline Verdict walk_ifa_header(Walk* walk, uint32_t* protocol) noexcept nogil:
+    cdef const uint8_t* header = walk.data + walk.at
+    cdef Verdict verdict = need(walk, 4, BAD_IFA)
+    if verdict != OK:
+        return verdict
     if header[0] >> 4 != 2:
         return BAD_IFA
-    # The draft does not say where the checksum and fragment headers go.
-    return UNSUPPORTED_IFA if header[2] & (IFA_FRAGMENTED | IFA_CHECKSUMMED) else OK
-
-
-cdef inline Verdict parse_ifa_metadata(
-    Parser* parser, Cursor* cursor, const uint8_t* header, Packet* packet
-) noexcept nogil:
-    """Reads the stack, from just after the UDP header, and leaves the cursor around the UDP payload."""
-    cdef const uint8_t* metadata
-    cdef uint32_t stack_bytes
-    cdef Verdict verdict = need(cursor, 4, BAD_IFA)
-    if verdict != OK:
-        return verdict
+    if header[2] & (IFA_FRAGMENTED | IFA_CHECKSUMMED):  # the draft does not say where those headers go
+        return UNSUPPORTED_IFA
     if not header[2] & IFA_LIVE:
-        parser.notes[<int>IFA_CLONE] += 1
-    if header[2] & IFA_TAIL_STAMPED:
-        if cursor.claimed > cursor.captured:
-            parser.notes[<int>IFA_TAIL_CUT] += 1
-            return OK
-        metadata = cursor.data + cursor.claimed - 4
-        stack_bytes = 4 * metadata[3]
-        if cursor.at + stack_bytes + 4 > cursor.claimed:
-            return BAD_IFA
-        cursor.claimed -= stack_bytes + 4
-        return read_ifa_stack(parser, header, metadata, metadata - stack_bytes, packet)
-    metadata = cursor.data + cursor.at
-    stack_bytes = 4 * metadata[3]
-    verdict = need(cursor, 4 + stack_bytes, BAD_IFA)
+        note(walk, IFA_CLONE)
+    pin(walk, walk.at, 4, 0xFF)
+    protocol[0] = header[1]
+    walk.at += 4
+    return OK
+
+
+cdef inline Verdict walk_ifa_metadata(Walk* walk, const uint8_t* header) noexcept nogil:
+    """Starts just after the UDP header, and ends at the UDP payload."""
+    cdef uint32_t metadata_at = walk.at, stack_bytes
+    cdef Verdict verdict = need(walk, 4, BAD_IFA)
     if verdict != OK:
         return verdict
-    cursor.at += 4 + stack_bytes
-    return read_ifa_stack(parser, header, metadata, metadata + 4, packet)
+    if header[2] & IFA_TAIL_STAMPED:
+        pin_ip_length(walk)
+        if walk.claimed > walk.captured:
+            walk.layout.max_captured = walk.claimed - 1
+            note(walk, IFA_TAIL_CUT)
+            return OK
+        metadata_at, walk.layout.min_captured = walk.claimed - 4, walk.claimed
+        stack_bytes = 4 * walk.data[metadata_at + 3]
+        if walk.at + stack_bytes > metadata_at:
+            return BAD_IFA
+        walk.layout.trailer_bytes = stack_bytes + 4
+        walk.claimed -= stack_bytes + 4
+        return walk_ifa_stack(walk, header, metadata_at, metadata_at - stack_bytes)
+    stack_bytes = 4 * walk.data[metadata_at + 3]
+    verdict = need(walk, 4 + stack_bytes, BAD_IFA)
+    if verdict != OK:
+        return verdict
+    walk.at += 4 + stack_bytes
+    return walk_ifa_stack(walk, header, metadata_at, metadata_at + 4)

@@ -13,125 +13,129 @@ cdef enum:
     IOAM_SNAPSHOT = 0x000002
 
 
-cdef inline void plan_ioam_layout(IoamLayout* layout, uint32_t trace_type) noexcept nogil:
-    cdef int offsets[22]
-    cdef int bit
-    layout.trace_type = trace_type
-    layout.size = 0
-    for bit in range(22):
-        offsets[bit] = -1
-        if trace_type & (0x800000 >> bit):
-            offsets[bit] = layout.size
-            layout.size += 8 if 8 <= bit <= 10 else 4
-    layout.node, layout.ports, layout.seconds = offsets[0], offsets[1], offsets[2]
-    layout.fraction, layout.transit, layout.queue = offsets[3], offsets[4], offsets[6]
-    layout.wide_node, layout.wide_ports = offsets[8], offsets[9]
+cdef inline HopName read_ioam_name(const IoamFields* fields, const uint8_t* record) noexcept nogil:
+    cdef HopName name = HopName(ABSENT, ABSENT, ABSENT)
+    if fields.node >= 0:
+        name.switch_id = unless_all_ones(be32(record + fields.node) & 0xFFFFFF, 24)
+    if fields.wide_node >= 0 and name.switch_id == ABSENT:
+        name.switch_id = unless_all_ones(be64(record + fields.wide_node) << 8 >> 8, 56)
+    if fields.ports >= 0:
+        name.ingress_port = unless_all_ones(be16(record + fields.ports), 16)
+        name.egress_port = unless_all_ones(be16(record + fields.ports + 2), 16)
+    if fields.wide_ports >= 0 and name.egress_port == ABSENT:
+        name.ingress_port = unless_all_ones(be32(record + fields.wide_ports), 32)
+        name.egress_port = unless_all_ones(be32(record + fields.wide_ports + 4), 32)
+    return name
 
 
-cdef inline void read_ioam_record(const Parser* parser, const uint8_t* record, Hop* hop) noexcept nogil:
-    cdef const IoamLayout* layout = &parser.ioam_layout
-    cdef int64_t switch_id = ABSENT, ingress = ABSENT, egress = ABSENT, time_ns = ABSENT
-    cdef int64_t delay_ns = ABSENT, queue_bytes = ABSENT
-    cdef uint64_t ticks
-    if layout.node >= 0:
-        switch_id = unless_all_ones(be32(record + layout.node) & 0xFFFFFF, 24)
-    if layout.wide_node >= 0 and switch_id == ABSENT:
-        switch_id = unless_all_ones(be64(record + layout.wide_node) << 8 >> 8, 56)
-    if layout.ports >= 0:
-        ingress = unless_all_ones(be16(record + layout.ports), 16)
-        egress = unless_all_ones(be16(record + layout.ports + 2), 16)
-    if layout.wide_ports >= 0 and egress == ABSENT:
-        ingress = unless_all_ones(be32(record + layout.wide_ports), 32)
-        egress = unless_all_ones(be32(record + layout.wide_ports + 4), 32)
-    if layout.fraction >= 0:
-        ticks = be32(record + layout.fraction)
-        if ticks < parser.ioam_ticks_per_s:
-            time_ns = ticks * parser.ioam_tick_ns_q32 >> 32
-            if layout.seconds >= 0:
-                time_ns += <int64_t>be32(record + layout.seconds) * NS_PER_S
-    if layout.transit >= 0:
-        delay_ns = min(unless_all_ones(be32(record + layout.transit), 32), (<int64_t>1) << 31)
-    if layout.queue >= 0:
-        queue_bytes = scaled(unless_all_ones(be32(record + layout.queue), 32), parser.ioam_queue_unit_bytes)
-    hop[0] = Hop(switch_id, ingress, egress, queue_bytes, delay_ns, ABSENT, time_ns, ABSENT)
-
-
-cdef inline void derive_ioam_delays(const IoamLayout* layout, Packet* packet) noexcept nogil:
-    """Where no switch measures its own delay, takes the time until the next switch's stamp."""
-    cdef uint32_t index
-    cdef int64_t gap_ns
-    if layout.transit >= 0:
-        for index in range(packet.hop_count):
-            if packet.hops[index].delay_ns != ABSENT:
-                return
-    packet.delay_spans_clocks = True
-    for index in range(1, packet.hop_count):
-        if packet.hops[index - 1].time_ns == ABSENT or packet.hops[index].time_ns == ABSENT:
-            continue
-        gap_ns = packet.hops[index].time_ns - packet.hops[index - 1].time_ns
-        if layout.seconds < 0:  # fractions alone wrap every second, so take the nearest reading
-            gap_ns = (gap_ns + NS_PER_S + NS_PER_S // 2) % NS_PER_S - NS_PER_S // 2
-        packet.hops[index - 1].delay_ns = gap_ns
-
-
-cdef inline Verdict parse_ioam_option(
-    Parser* parser, const uint8_t* option, uint32_t length, Packet* packet
+cdef inline HopFigures read_ioam_figures(
+    const Options* options, const IoamFields* fields, const uint8_t* record
 ) noexcept nogil:
-    """Reads one option's data, of which the caller has checked `length` bytes."""
+    cdef HopFigures hop = HopFigures(ABSENT, ABSENT, ABSENT, ABSENT, ABSENT)
+    cdef uint64_t ticks
+    if fields.fraction >= 0:
+        ticks = be32(record + fields.fraction)
+        if ticks < options.ioam_ticks_per_s:
+            hop.time_ns = ticks * options.ioam_tick_ns_q32 >> 32
+            if fields.seconds >= 0:
+                hop.time_ns += <int64_t>be32(record + fields.seconds) * NS_PER_S
+    if fields.transit >= 0:  # the top bit says that the delay overflowed
+        hop.delay_ns = min(unless_all_ones(be32(record + fields.transit), 32), (<int64_t>1) << 31)
+    if fields.queue >= 0:
+        hop.queue_units = unless_all_ones(be32(record + fields.queue), 32)
+    return hop
+
+
+cdef inline int64_t ioam_gap_ns(const IoamFields* fields, int64_t earlier_ns, int64_t later_ns) noexcept nogil:
+    if earlier_ns == ABSENT or later_ns == ABSENT:
+        return ABSENT
+    if fields.seconds < 0:  # fractions alone wrap every second, so take the nearest reading
+        return (later_ns - earlier_ns + NS_PER_S + NS_PER_S // 2) % NS_PER_S - NS_PER_S // 2
+    return later_ns - earlier_ns
+
+
+cdef inline uint32_t place_ioam_fields(IoamFields* fields, uint32_t trace_type) noexcept nogil:
+    """Returns the size of a record, without its snapshot."""
+    cdef int at[22]
+    cdef int bit, size = 0
+    for bit in range(22):
+        at[bit] = -1
+        if trace_type & (0x800000 >> bit):
+            at[bit] = size
+            size += 8 if 8 <= bit <= 10 else 4
+    fields[0] = IoamFields(at[0], at[1], at[2], at[3], at[4], at[6], at[8], at[9])
+    return size
+
+
+cdef inline void pin_ioam_name(Walk* walk, uint32_t record_at) noexcept nogil:
+    cdef const IoamFields* fields = &walk.layout.ioam
+    if fields.node >= 0:
+        pin(walk, record_at + fields.node + 1, 3, 0xFF)
+    if fields.ports >= 0:
+        pin(walk, record_at + fields.ports + 2, 2, 0xFF)
+    if fields.wide_node >= 0:
+        pin(walk, record_at + fields.wide_node + 1, 7, 0xFF)
+    if fields.wide_ports >= 0:
+        pin(walk, record_at + fields.wide_ports + 4, 4, 0xFF)
+
+
+cdef inline Verdict walk_ioam_option(const Options* options, Walk* walk, uint32_t start, uint32_t end) noexcept nogil:
+    """Walks one option's data, which the caller has checked from `start` to `end`."""
+    cdef const uint8_t* option = walk.data + start
     cdef uint32_t starts[MAX_HOPS]
-    cdef uint32_t count = 0, index, at = IOAM_HEADER_BYTES
+    cdef uint32_t count = 0, index, at = start + IOAM_HEADER_BYTES
     cdef uint32_t lengths, trace_type, record_bytes
-    if length < 2:
+    if end - start < 2:
         return BAD_IOAM
     if option[1] != IOAM_PREALLOCATED and option[1] != IOAM_INCREMENTAL:
+        pin(walk, start + 1, 1, 0xFF)
         return OK
-    if length < IOAM_HEADER_BYTES:
+    if at > end:
         return BAD_IOAM
-    if parser.ioam_namespace != ABSENT and parser.ioam_namespace != be16(option + 2):
+    pin(walk, start + 1, IOAM_HEADER_BYTES - 2, 0xFF)
+    if options.ioam_namespace != ABSENT and options.ioam_namespace != be16(option + 2):
         return OK
     lengths, trace_type = be16(option + 4), be32(option + 6) >> 8
     record_bytes = 4 * (lengths >> 11)
-    if trace_type != parser.ioam_layout.trace_type:
-        plan_ioam_layout(&parser.ioam_layout, trace_type)
-    if record_bytes != <uint32_t>parser.ioam_layout.size or not trace_type >> 1:
+    if record_bytes != place_ioam_fields(&walk.layout.ioam, trace_type) or not trace_type >> 1:
         return BAD_IOAM
     if option[1] == IOAM_PREALLOCATED:
         at += 4 * (lengths & 0x7F)
-    while at < length:  # every record takes at least 4 of at most 255 bytes, so `starts` cannot overflow
+    while at < end:  # every record takes at least 4 of at most 255 bytes, so `starts` cannot overflow
         starts[count] = at
         count += 1
+        pin_ioam_name(walk, at)
         at += record_bytes
         if trace_type & IOAM_SNAPSHOT:
-            if at >= length:
+            if at >= end:
                 return BAD_IOAM
-            at += 4 + 4 * option[at]
-    if at != length:
+            pin(walk, at, 1, 0xFF)
+            at += 4 + 4 * walk.data[at]
+    if at != end:
         return BAD_IOAM
     for index in range(count):
-        read_ioam_record(parser, option + starts[count - 1 - index], &packet.hops[index])
-    packet.hop_format = IOAM
-    packet.hop_count = count
-    packet.path_complete = not lengths & IOAM_OVERFLOW
-    if count > 1 and parser.ioam_layout.fraction >= 0:
-        derive_ioam_delays(&parser.ioam_layout, packet)
+        walk.layout.record_at[index] = starts[count - 1 - index]
+    walk.layout.hop_format, walk.layout.hop_count = IOAM, count
+    walk.layout.path_complete = not lengths & IOAM_OVERFLOW
     return OK
 
 
-cdef inline Verdict parse_hop_by_hop(
-    Parser* parser, const uint8_t* header, uint32_t length, Packet* packet
-) noexcept nogil:
+cdef inline Verdict walk_hop_by_hop(const Options* options, Walk* walk, uint32_t end) noexcept nogil:
     """Takes the hops from the first trace that has any."""
-    cdef uint32_t at = 2
+    cdef const uint8_t* data = walk.data
+    cdef uint32_t at = walk.at + 2
     cdef Verdict verdict
-    while at < length and packet.hop_count == 0:
-        if header[at] == 0:  # Pad1 has no length byte
+    while at < end and walk.layout.hop_count == 0:
+        if data[at] == 0:  # Pad1 has no length byte
+            pin(walk, at, 1, 0xFF)
             at += 1
             continue
-        if at + 2 > length or at + 2 + header[at + 1] > length:
-            return BAD_IOAM if header[at] == IOAM_OPTION else BAD_IP
-        if header[at] == IOAM_OPTION:
-            verdict = parse_ioam_option(parser, header + at + 2, header[at + 1], packet)
+        if at + 2 > end or at + 2 + data[at + 1] > end:
+            return BAD_IOAM if data[at] == IOAM_OPTION else BAD_IP
+        pin(walk, at, 2, 0xFF)
+        if data[at] == IOAM_OPTION:
+            verdict = walk_ioam_option(options, walk, at + 2, at + 2 + data[at + 1])
             if verdict != OK:
                 return verdict
-        at += 2 + header[at + 1]
+        at += 2 + data[at + 1]
     return OK

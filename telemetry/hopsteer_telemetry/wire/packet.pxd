@@ -1,6 +1,10 @@
-# One parsed packet, and the pieces that every format's parser shares.
+# The pieces that every format's parser shares.
 #
-# The readers below do not check bounds. A parser calls `need` for a range before it reads from it.
+# Parsing has two halves. The walk finds where a frame's headers and hop records lie, and pins every
+# byte that decided this or that names the QP or its path. The read takes the figures that change from
+# packet to packet. A frame whose pinned bytes were seen before needs only the read.
+#
+# The readers below do not check bounds. The walk calls `need` for a range before anything reads from it.
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
@@ -9,6 +13,7 @@ cdef extern from "<stdint.h>":
 
 cdef enum:
     MAX_HOPS = 64  # an IOAM option holds at most 63 records, IFA 31 and HPCC 15
+    MAX_PINS = 96
     NS_PER_S = 1000000000
 
 # `_decoder.pyx` holds the names of both enums, in the same order.
@@ -44,61 +49,70 @@ cdef enum HopFormat:
     IOAM
     HPCC
 
-cdef struct Hop:
+cdef struct HopName:
     int64_t switch_id
     int64_t ingress_port
     int64_t egress_port
-    int64_t queue_bytes
+
+cdef struct HopFigures:
+    int64_t queue_units  # cells, or whatever else the format counts in
     int64_t delay_ns
     int64_t speed_bps
     int64_t time_ns
     int64_t tx_bytes
 
-cdef struct Cursor:
+# Byte offsets within an IOAM node record, or -1.
+cdef struct IoamFields:
+    int node, ports, seconds, fraction, transit, queue, wide_node, wide_ports
+
+cdef struct Layout:
+    uint32_t link_type
+    uint32_t min_captured, max_captured  # the frame lengths for which this layout holds
+    uint32_t ip_version, ip_at, udp_at, bth_at
+    uint32_t trailer_bytes  # between the ICRC and the end of the IP packet
+    uint32_t notes  # a bit for each Note
+    HopFormat hop_format
+    uint32_t hop_count
+    bint path_complete
+    IoamFields ioam
+    uint32_t record_at[MAX_HOPS]  # first hop first
+
+cdef struct Pin:
+    uint32_t at
+    uint32_t count
+    uint8_t mask
+
+cdef struct Walk:
     const uint8_t* data
     uint32_t at
     uint32_t captured  # bytes that may be read
     uint32_t claimed  # where the IP header says that the packet ends
+    uint32_t paused_priorities
+    uint32_t pin_count  # past MAX_PINS, pins were lost
+    Layout layout
+    Pin pins[MAX_PINS]
 
 cdef struct Packet:
-    uint64_t addresses[4]  # source, then destination, as they lie in memory
-    uint32_t ip_version
+    const uint8_t* data
+    const Layout* layout
+    uint32_t captured
     uint32_t ip_bytes
-    bint congestion_marked
-    uint32_t udp_sport
-    uint32_t opcode
-    uint32_t dest_qp
-    uint32_t psn
     uint32_t transport_bytes  # from the BTH to the ICRC, both included
-    int64_t read_bytes  # a read request's length; ABSENT if the frame was cut before it
-    int64_t syndrome
-    uint32_t paused_priorities
-    HopFormat hop_format
-    int64_t path_id
-    bint path_complete
-    bint delay_spans_clocks  # the delay is the difference between two switches' timestamps
-    int64_t time_wrap_ns
-    int64_t tx_wrap_bytes
-    uint32_t hop_count
-    Hop hops[MAX_HOPS]
+    bint congestion_marked
+    uint32_t opcode
+    uint32_t psn
 
-# Byte offsets within an IOAM node record, or -1. They depend only on the trace type.
-cdef struct IoamLayout:
-    int64_t trace_type
-    int size, node, ports, seconds, fraction, transit, queue, wide_node, wide_ports
-
-cdef struct Parser:
+cdef struct Options:
     uint32_t ifa_protocol
-    int64_t ifa_cell_bytes
     bint ifa_queue_words
     int64_t ioam_namespace
-    int64_t ioam_queue_unit_bytes
     uint64_t ioam_ticks_per_s
     uint64_t ioam_tick_ns_q32  # nanoseconds per tick, times 2^32
-    IoamLayout ioam_layout
     bint hpcc
     int64_t hpcc_multiplier
-    uint64_t notes[<int>NOTE_COUNT]
+    int64_t queue_unit_bytes[4]  # by HopFormat
+    int64_t urgent_queue_bytes
+    int64_t urgent_delay_ns
 
 
 cdef inline uint32_t be16(const uint8_t* p) noexcept nogil:
@@ -118,12 +132,23 @@ cdef inline int64_t unless_all_ones(uint64_t value, int bits) noexcept nogil:
     return ABSENT if value == ((<uint64_t>1) << bits) - 1 else <int64_t>value
 
 
-cdef inline int64_t scaled(int64_t value, int64_t unit) noexcept nogil:
-    return ABSENT if value == ABSENT else value * unit
-
-
-cdef inline Verdict need(const Cursor* cursor, uint32_t count, Verdict malformed) noexcept nogil:
+cdef inline Verdict need(const Walk* walk, uint32_t count, Verdict malformed) noexcept nogil:
     # Running past the IP length is the sender's fault; running past the capture is the snap length's.
-    if cursor.at + count > cursor.claimed:
+    if walk.at + count > walk.claimed:
         return malformed
-    return CUT_SHORT if cursor.at + count > cursor.captured else OK
+    return CUT_SHORT if walk.at + count > walk.captured else OK
+
+
+cdef inline void pin(Walk* walk, uint32_t at, uint32_t count, uint8_t mask) noexcept nogil:
+    """Says that these bits of each of these bytes matter."""
+    if walk.pin_count < MAX_PINS:
+        walk.pins[walk.pin_count] = Pin(at, count, mask)
+    walk.pin_count += 1
+
+
+cdef inline void pin_ip_length(Walk* walk) noexcept nogil:
+    pin(walk, walk.layout.ip_at + (4 if walk.layout.ip_version == 6 else 2), 2, 0xFF)
+
+
+cdef inline void note(Walk* walk, Note kind) noexcept nogil:
+    walk.layout.notes |= 1 << kind
