@@ -14,6 +14,7 @@ $(BIN)/python:
 .venv/installed: pyproject.toml setup.py $(COMPILED) | $(BIN)/python
 	@echo "Installing Hopsteer into .venv and compiling it; this takes about a minute."
 	$(PIP_INSTALL) --editable '.[test]'
+	@$(BIN)/python -m compileall -q */hopsteer*
 	@touch $@
 
 .venv/installed-dev: pyproject.toml | .venv/installed

@@ -58,7 +58,8 @@ class Host:
         (folder / f"{side}.toml").write_text(
             f'name = "{side}"\nrun_dir = "{side}"\nstate_dir = "{side}"\ntelemetry.sampled = true\n'
             f"feedback.peers = [{{addresses = {peers}}}]\n"
-            f'[controller]\naddress = "unix:{folder}/controller.sock"\ntoken_file = "controller/agent.token"\n'
+            f'[controller]\naddress = "unix:{folder}/controller.sock"\n'
+            'token_file = "controller/agent.token"\n'
         )
         self.pid = processes.start(side, [*HOPSTEER, "agent", "--config", str(folder / f"{side}.toml")]).pid
         self.wire = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)

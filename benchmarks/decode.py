@@ -26,8 +26,9 @@ _TSHARK_FIELDS = (
 )
 # A child's peak memory starts from its parent's, so a tiny parent does the measuring.
 _MEASURE = (
-    "import os, sys; pid = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ); _, status, use = os.wait4(pid, 0);"
-    "print(use.ru_utime + use.ru_stime, use.ru_maxrss / 1024, file=sys.stderr); sys.exit(status != 0)"
+    "import os, sys; pid = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ); "
+    "_, status, use = os.wait4(pid, 0);"
+    "print(use.ru_utime + use.ru_stime, use.ru_maxrss * 1024e-6, file=sys.stderr); sys.exit(status != 0)"
 )
 
 
@@ -82,9 +83,7 @@ def main() -> None:
     options = parser.parse_args()
     if not shutil.which("tshark"):
         sys.exit("this benchmark needs tshark")
-    print(
-        "| Format | QPs | analyze, packets per CPU s | tshark | Ratio | Peak MB, small file | Peak MB, large file |"
-    )
+    print("| Format | QPs | Packets per CPU s | tshark | Ratio | MB, small file | MB, large file |")
     print("|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         small, large = Path(folder, "small.pcap"), Path(folder, "large.pcap")

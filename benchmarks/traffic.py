@@ -39,7 +39,7 @@ def stamped_frame(
 
 
 def write_capture(path: Path, hop_format: str, *, frames: int, queue_pairs: int) -> None:
-    """QPs come in random order, with varying queues and 0.1% loss. One block is repeated with new PSNs and times."""
+    """QPs in random order, with varying queues and 0.1% loss. One block repeats with new PSNs and times."""
     rng = Random(1)
     per_qp = _BLOCK_FRAMES // queue_pairs
     order = [number for number in range(queue_pairs) for _ in range(per_qp)]

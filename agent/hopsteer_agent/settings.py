@@ -39,7 +39,7 @@ class FeedbackSettings(Settings):
     listen: _IpEndpoint | None = None
     advertise: _IpEndpoint | None = None
     key_file: FilePath | None = None
-    summaries_per_s: int = Field(default=2000, ge=100, le=100_000)
+    summaries_per_s: int = Field(default=1200, ge=100, le=100_000)
     peers: list[PeerSettings] = []
 
 

@@ -118,6 +118,7 @@ def _explain(model: type[Settings], problem: ErrorDetails) -> str:
 
 
 def _dotted_keys(kind: Any, prefix: str = "") -> list[str]:
+    fields: dict[str, Any]
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         fields = {name: field.annotation for name, field in kind.model_fields.items()}
     elif dataclasses.is_dataclass(kind):

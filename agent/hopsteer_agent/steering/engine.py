@@ -4,7 +4,7 @@ import heapq
 import itertools
 from random import Random
 
-from hopsteer_agent.steering.actions import Actions, Evidence, MoveEvent, Stage
+from hopsteer_agent.steering.actions import Actions, Evidence
 from hopsteer_agent.steering.link_view import LinkView
 from hopsteer_agent.steering.moves import Moves
 from hopsteer_agent.steering.path_map import PathMap, Route
@@ -12,13 +12,13 @@ from hopsteer_agent.steering.policy import Policy, Stay
 from hopsteer_agent.steering.prober import Prober
 from hopsteer_agent.steering.qp_table import MAX_QUEUE_PAIRS, NOT_REGISTERED, QpEntry, QpTable, Standing
 from hopsteer_agent.steering.settings import Mode, PolicySettings
+from hopsteer_agent.steering.stays import stay_event
 from hopsteer_runtime.budget import TokenBucket
 from hopsteer_runtime.units import MS_NS, SECOND_NS
 from hopsteer_telemetry import QpKey, QpSummary
 
 _DECISIONS_PER_TICK = 8
 _AGE_EVERY_NS = 5 * SECOND_NS
-_LOG_AGAIN_AFTER_NS = 10 * SECOND_NS
 _QUEUE_EXPLAINS_LOSS_NS = 200 * MS_NS
 _RATE_SMOOTHING_NS = 50 * MS_NS
 
@@ -199,52 +199,26 @@ class Steering:
         if evidence is None or entry.route is None or entry.qp in self._moves.in_flight:
             return
         if entry.unsteerable is not None:
-            self._log_once(entry, Stage.DECLINED, f"not steerable: {entry.unsteerable}", evidence, now_ns)
+            self._note_stay(entry, f"not steerable: {entry.unsteerable}", evidence, now_ns)
             return
         choice = self._policy.choose(entry, entry.route, evidence, now_ns)
         entry.trouble_is_shared = choice is Stay.SHARED
         if entry.standing is Standing.NEWCOMER:
             entry.standing = Standing.UNPROVEN  # its haste is good for one decision
         if isinstance(choice, Route) and self._mode == "shadow":
-            self._log_once(entry, Stage.SHADOW, evidence.signal, evidence, now_ns, choice)
+            self._note_stay(entry, evidence.signal, evidence, now_ns, choice)
         elif isinstance(choice, Route) and self._budget.take(now_ns):
             assert choice.port is not None
             self._moves.request(entry, choice, choice.port, evidence, now_ns)
         else:
             reason = Stay.NO_BUDGET if isinstance(choice, Route) else choice
-            self._log_once(entry, Stage.DECLINED, reason, evidence, now_ns)
+            self._note_stay(entry, reason, evidence, now_ns)
             # Fresh telemetry brings a QP back to the agenda, but none comes out of a black hole.
             if entry.route.black_holed:
                 self._schedule(entry, now_ns, self._settings.patience_ms * MS_NS)
 
-    def _log_once(
-        self,
-        entry: QpEntry,
-        stage: Stage,
-        reason: str,
-        evidence: Evidence,
-        now_ns: int,
-        target: Route | None = None,
+    def _note_stay(
+        self, entry: QpEntry, reason: str, evidence: Evidence, now_ns: int, would_take: Route | None = None
     ) -> None:
-        """A lasting trouble brings the same decision many times a second, so repeats are counted."""
-        entry.last_decision = f"would move: {reason}" if target else f"stays: {reason}"
-        logged_ns, repeats = entry.declines.get(reason, (None, 0))
-        if logged_ns is not None and now_ns - logged_ns < _LOG_AGAIN_AFTER_NS:
-            entry.declines[reason] = (logged_ns, repeats + 1)
-            return
-        entry.declines[reason] = (now_ns, 0)
-        self._actions.events.append(
-            MoveEvent(
-                time_ns=now_ns,
-                qp=entry.qp,
-                job=entry.job,
-                stage=stage,
-                reason=str(reason),
-                evidence=evidence,
-                from_port=entry.udp_sport,
-                from_path=entry.route.path if entry.route else (),
-                to_port=target.port if target else None,
-                to_path=target.path if target else (),
-                repeats=repeats,
-            )
-        )
+        if event := stay_event(entry, str(reason), evidence, now_ns, would_take):
+            self._actions.events.append(event)

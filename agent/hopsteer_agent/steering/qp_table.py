@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from hopsteer_agent.steering.path_map import PathMap, Route
 from hopsteer_runtime.units import SECOND_NS
-from hopsteer_telemetry import QpKey
+from hopsteer_telemetry import Path, QpKey
 
 MAX_QUEUE_PAIRS = 65_536
 NOT_REGISTERED = "no job has registered it"
@@ -20,6 +20,16 @@ class Standing(Enum):
     NEWCOMER = auto()  # it has just moved here, and found trouble
     UNPROVEN = auto()
     SETTLED = auto()  # it has done well here, or has just chosen to stay
+
+
+@dataclass(slots=True)
+class Repeats:
+    """When a reason to stay was last logged, and how often it has come up since."""
+
+    links: Path
+    logged_ns: int
+    interval_ns: int
+    count: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -46,8 +56,7 @@ class QpEntry:
     held_until_ns: int = 0
     trouble_is_shared: bool = False
     last_decision: str | None = None
-    # When each reason to stay was last logged, and how often it has come up since.
-    declines: dict[str, tuple[int, int]] = field(default_factory=dict)
+    stays: dict[str, Repeats] = field(default_factory=dict)
 
     def place(self, route: Route | None, rate_bps: float) -> None:
         """Keeps each link's total of this host's own traffic in step."""

@@ -1,57 +1,51 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Any
 
-import typer
+import click
 
-from hopsteer.commands.options import CaFileFlag, CheckFlag, ConfigFlag, JsonFlag
+from hopsteer.commands.options import PATH, all_flag, ca_file_flag, check_flag, config_flag, json_flag, one_of
 from hopsteer_agent.defaults import RUN_DIR
 
-app = typer.Typer(subcommand_metavar="[status]")
+_run_dir_flag = click.option(
+    "--run-dir", type=PATH, metavar="DIR", show_default=str(RUN_DIR), help="Holds the sockets."
+)
+_SETTINGS_KEYS = {
+    "address": "addresses",
+    "interface": "capture.interfaces",
+    "capture": "capture.enabled",
+    "controller": "controller.address",
+    "token_file": "controller.token_file",
+    "ca_file": "controller.ca_file",
+    "feedback_listen": "feedback.listen",
+}
 
-_RunDirFlag = Annotated[
-    Path | None, typer.Option(metavar="DIR", help=f"Holds the sockets.  [default: {RUN_DIR}]")
-]
 
-
-@app.callback(invoke_without_command=True)
-def agent(
-    context: typer.Context,
-    config: ConfigFlag = None,
-    mode: Annotated[
-        Literal["shadow", "active"] | None,
-        typer.Option(
-            case_sensitive=False, help="Shadow only logs the moves that it would make.  [default: shadow]"
-        ),
-    ] = None,
-    name: Annotated[str | None, typer.Option(help="This agent's name.  [default: the host name]")] = None,
-    interface: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Capture here; repeat for more.  [default: all]")
-    ] = None,
-    address: Annotated[
-        list[str] | None,
-        typer.Option(metavar="IP", help="A NIC address; repeat for more.  [default: the interfaces']"),
-    ] = None,
-    no_capture: Annotated[
-        bool, typer.Option("--no-capture", help="Only steer, from other agents' feedback.")
-    ] = False,
-    controller: Annotated[str | None, typer.Option(metavar="ADDRESS", help="HOST:PORT or unix:PATH.")] = None,
-    token_file: Annotated[Path | None, typer.Option(metavar="FILE", help="A copy of agent.token.")] = None,
-    ca_file: CaFileFlag = None,
-    feedback_listen: Annotated[
-        str | None, typer.Option(metavar="IP:PORT", help="Where to take feedback.")
-    ] = None,
-    run_dir: _RunDirFlag = None,
-    state_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Holds the move log and the cache.")
-    ] = None,
-    seed: Annotated[
-        int | None, typer.Option(help="Fixes the policy's random draws, for experiments.")
-    ] = None,
-    check: CheckFlag = False,
-) -> None:
+@click.group(
+    invoke_without_command=True,
+    subcommand_metavar="[status]",
+    short_help="Run the host agent, or ask for its status.",
+)
+@config_flag
+@click.option(
+    "--mode", type=one_of("shadow", "active"), show_default="shadow", help="Shadow only logs its moves."
+)
+@click.option("--name", show_default="the host name", help="This agent's name.")
+@click.option("--interface", multiple=True, metavar="NAME", help="Capture only here; repeat for more.")
+@click.option("--address", multiple=True, metavar="IP", help="A NIC address of this host; repeat for more.")
+@click.option("--capture/--no-capture", default=None, help="Without it, the agent only steers from feedback.")
+@click.option("--controller", metavar="ADDRESS", help="HOST:PORT or unix:PATH.")
+@click.option("--token-file", type=PATH, metavar="FILE", help="A copy of agent.token.")
+@ca_file_flag
+@click.option("--feedback-listen", metavar="IP:PORT", help="Where to take feedback.")
+@_run_dir_flag
+@click.option("--state-dir", type=PATH, metavar="DIR", help="Holds the move log and the cached directory.")
+@click.option("--seed", type=int, help="Fixes the policy's random draws, for experiments.")
+@check_flag
+@click.pass_context
+def agent(context: click.Context, /, config: Path | None, check: bool, **flags: Any) -> None:
     """Run the host agent, which reads hop telemetry and moves queue pairs off bad paths."""
     if context.invoked_subcommand:
-        context.obj = (config, run_dir)
+        context.default_map = {"status": {"config": config, "run_dir": flags["run_dir"]}}
         return
     from hopsteer.views.output import print_json
     from hopsteer_agent.daemon import serve
@@ -59,43 +53,25 @@ def agent(
     from hopsteer_runtime.daemon import run_until_signalled
     from hopsteer_runtime.settings import load_settings
 
-    flags = {
-        "mode": mode,
-        "name": name,
-        "addresses": address or None,
-        "capture.interfaces": interface or None,
-        "capture.enabled": False if no_capture else None,
-        "controller.address": controller,
-        "controller.token_file": token_file,
-        "controller.ca_file": ca_file,
-        "feedback.listen": feedback_listen,
-        "run_dir": run_dir,
-        "state_dir": state_dir,
-        "seed": seed,
-    }
-    settings = load_settings(AgentSettings, config, flags)
+    given = {_SETTINGS_KEYS.get(name, name): value for name, value in flags.items() if value != ()}
+    settings = load_settings(AgentSettings, config, given)
     if check:
         print_json(settings.model_dump(mode="json"))
     else:
         run_until_signalled(lambda: serve(settings))
 
 
-@app.command()
-def status(
-    context: typer.Context,
-    config: ConfigFlag = None,
-    run_dir: _RunDirFlag = None,
-    show_all: Annotated[
-        bool, typer.Option("--all", help="List every QP, and not only the worst 40.")
-    ] = False,
-    as_json: JsonFlag = False,
-) -> None:
+@agent.command()
+@config_flag
+@_run_dir_flag
+@all_flag
+@json_flag
+def status(config: Path | None, run_dir: Path | None, show_all: bool, as_json: bool) -> None:
     """Print a running agent's table of queue pairs."""
     from hopsteer.views.agent_status import print_status
     from hopsteer.views.output import print_json
     from hopsteer_agent.status import read_status
 
-    config, run_dir = config or context.obj[0], run_dir or context.obj[1]
     if config and not run_dir:
         from hopsteer_agent.settings import AgentSettings
         from hopsteer_runtime.settings import load_settings

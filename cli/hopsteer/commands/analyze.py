@@ -1,62 +1,44 @@
 import io
 import sys
 from pathlib import Path
-from typing import Annotated, Literal, cast
+from typing import Any, cast
 
-import typer
+import click
 
-from hopsteer.commands.options import JsonFlag
+from hopsteer.commands.options import all_flag, json_flag, one_of
 from hopsteer_runtime.errors import BadInputError
 
 
-def analyze(
-    capture: Annotated[
-        str, typer.Argument(metavar="CAPTURE", help="pcap or pcapng, plain or gzipped; - for stdin.")
-    ],
-    as_json: JsonFlag = False,
-    show_all: Annotated[
-        bool, typer.Option("--all", help="List every QP, and not only the worst 40.")
-    ] = False,
-    sampled: Annotated[
-        bool, typer.Option("--sampled", help="The capture is sampled, so gaps are not loss.")
-    ] = False,
-    hpcc: Annotated[
-        bool, typer.Option("--hpcc", help="Packets carry the HPCC header, which has no marker.")
-    ] = False,
-    hpcc_multiplier: Annotated[int, typer.Option(help="Scales HPCC's byte and queue units.")] = 1,
-    ifa_protocol: Annotated[int, typer.Option(help="IFA's IP protocol number.")] = 253,
-    ifa_cell_bytes: Annotated[int, typer.Option(help="The size of a switch's buffer cell.")] = 256,
-    ifa_queue_words: Annotated[
-        bool, typer.Option(help="Whether IFA's queue depth and byte count are live.")
-    ] = True,
-    ioam_namespace: Annotated[int | None, typer.Option(help="Read only this IOAM namespace.")] = None,
-    ioam_clock: Annotated[
-        Literal["posix", "ptp", "ntp"], typer.Option(case_sensitive=False, help="IOAM's timestamp format.")
-    ] = "posix",
-    ioam_queue_unit_bytes: Annotated[int, typer.Option(help="The unit of IOAM's queue depth.")] = 1,
-    queue_bytes: Annotated[
-        int, typer.Option(min=1, help="The standing queue that counts as congestion.")
-    ] = 16_000,
-    max_queue_pairs: Annotated[int, typer.Option(help="Packets of further QPs are skipped.")] = 262_144,
-) -> None:
-    """Show each queue pair's path, queues and loss in a capture, and name the faulty link."""
+@click.command(short_help="Show each queue pair in a capture, and name the faulty link.")
+@click.argument("capture")
+@json_flag
+@all_flag
+@click.option("--sampled", is_flag=True, help="The capture is sampled, so PSN gaps are not loss.")
+@click.option("--hpcc", is_flag=True, help="Packets carry the HPCC header, which has no marker.")
+@click.option("--hpcc-multiplier", default=1, help="Scales HPCC's byte and queue units.")
+@click.option("--ifa-protocol", default=253, help="IFA's IP protocol number.")
+@click.option("--ifa-cell-bytes", default=256, help="The size of a switch's buffer cell.")
+@click.option(
+    "--ifa-queue-words/--no-ifa-queue-words", default=True, help="Whether IFA's queue depth is live."
+)
+@click.option("--ioam-namespace", type=int, help="Read only this IOAM namespace.")
+@click.option("--ioam-clock", type=one_of("posix", "ptp", "ntp"), default="posix", help="IOAM's time format.")
+@click.option("--ioam-queue-unit-bytes", default=1, help="The unit of IOAM's queue depth.")
+@click.option(
+    "--queue-bytes", type=click.IntRange(1), default=16_000, help="The queue that means congestion."
+)
+@click.option("--max-queue-pairs", default=262_144, help="Packets of further QPs are skipped.")
+def analyze(capture: str, as_json: bool, show_all: bool, queue_bytes: int, **decoder_options: Any) -> None:
+    """Show each queue pair's path, queues and loss in a capture, and name the faulty link.
+
+    CAPTURE is pcap or pcapng, plain or gzipped, or - for standard input.
+    """
     from hopsteer.views import capture_json, capture_warnings, output, progress
     from hopsteer_controller.capture_analysis import CaptureAnalysis
     from hopsteer_telemetry import CaptureReader, DecoderOptions, NotACaptureError
 
     try:
-        options = DecoderOptions(
-            sampled=sampled,
-            hpcc=hpcc,
-            hpcc_multiplier=hpcc_multiplier,
-            ifa_protocol=ifa_protocol,
-            ifa_cell_bytes=ifa_cell_bytes,
-            ifa_queue_words=ifa_queue_words,
-            ioam_namespace=ioam_namespace,
-            ioam_clock=ioam_clock,
-            ioam_queue_unit_bytes=ioam_queue_unit_bytes,
-            max_queue_pairs=max_queue_pairs,
-        )
+        options = DecoderOptions(**decoder_options)
     except ValueError as error:
         raise BadInputError("--" + str(error).replace("_", "-")) from None
     name = "standard input" if capture == "-" else capture

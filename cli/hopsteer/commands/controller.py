@@ -1,31 +1,19 @@
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from hopsteer.commands.options import CheckFlag, ConfigFlag
+from hopsteer.commands.options import PATH, check_flag, config_flag
 from hopsteer_proto.defaults import CONTROLLER_ADDRESS
 
 
-def controller(
-    config: ConfigFlag = None,
-    grpc: Annotated[
-        str | None,
-        typer.Option(
-            metavar="ADDRESS", help=f"HOST:PORT or unix:PATH to listen on.  [default: {CONTROLLER_ADDRESS}]"
-        ),
-    ] = None,
-    state_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Holds the tokens and the feedback key.")
-    ] = None,
-    tls_cert: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Needed to listen beyond loopback.")
-    ] = None,
-    tls_key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The certificate's private key.")
-    ] = None,
-    check: CheckFlag = False,
-) -> None:
+@click.command(short_help="Run the controller, which names faulty links.")
+@config_flag
+@click.option("--grpc", metavar="ADDRESS", show_default=CONTROLLER_ADDRESS, help="HOST:PORT or unix:PATH.")
+@click.option("--state-dir", type=PATH, metavar="DIR", help="Holds the tokens and the feedback key.")
+@click.option("--tls-cert", type=PATH, metavar="FILE", help="Needed to listen beyond loopback.")
+@click.option("--tls-key", type=PATH, metavar="FILE", help="The certificate's private key.")
+@check_flag
+def controller(config: Path | None, check: bool, **flags: object) -> None:
     """Run the controller, which joins the agents' reports and names faulty links."""
     from hopsteer.views.output import print_json
     from hopsteer_controller.server.daemon import serve
@@ -33,7 +21,6 @@ def controller(
     from hopsteer_runtime.daemon import run_until_signalled
     from hopsteer_runtime.settings import load_settings
 
-    flags = {"grpc": grpc, "state_dir": state_dir, "tls_cert": tls_cert, "tls_key": tls_key}
     settings = load_settings(ControllerSettings, config, flags)
     if check:
         print_json(settings.model_dump(mode="json"))

@@ -1,36 +1,38 @@
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Literal
 
-import typer
+import click
 
-from hopsteer.commands.options import JsonFlag
+from hopsteer.commands.options import PATH, json_flag, one_of
 from hopsteer_runtime.errors import BadInputError
-
-app = typer.Typer(
-    help="Run the whole loop on real packets, in Linux network namespaces (needs root).", no_args_is_help=True
-)
 
 _SNAP_BYTES = 200
 
 
-@app.command()
+@click.group(short_help="Run the whole loop on real packets (needs root).")
+def lab() -> None:
+    """Run the whole loop on real packets, in Linux network namespaces (needs root)."""
+
+
+@lab.command(short_help="Build a leaf-spine with a trouble, and compare before and after.")
+@click.argument("scenario", type=one_of("collision", "silent-loss"))
+@click.option(
+    "--steering", type=one_of("ecmp", "local"), default="local", help="ecmp leaves agents in shadow mode."
+)
+@click.option("--seed", default=1, help="Chooses the hashes, the ports and the bad link.")
+@click.option("--kill-controller", is_flag=True, help="Kill the controller as steering begins.")
+@click.option("--seconds", type=click.IntRange(2, 3600), default=5, help="How long to go on once it has.")
+@click.option("--pcap", type=PATH, metavar="FILE", help="Record what the receivers saw.")
+@json_flag
 def run(
-    scenario: Annotated[Literal["collision", "silent-loss"], typer.Argument(case_sensitive=False)],
-    steering: Annotated[
-        Literal["ecmp", "local"],
-        typer.Option(case_sensitive=False, help="With ecmp, the agents stay in shadow mode."),
-    ] = "local",
-    seed: Annotated[int, typer.Option(help="Chooses the hashes, the ports and the bad link.")] = 1,
-    kill_controller: Annotated[
-        bool, typer.Option("--kill-controller", help="Kill it as steering begins.")
-    ] = False,
-    seconds: Annotated[
-        float, typer.Option(min=2, max=3600, help="How long to send after steering begins.")
-    ] = 4.5,
-    pcap: Annotated[Path | None, typer.Option(metavar="FILE", help="Record what the receivers saw.")] = None,
-    as_json: JsonFlag = False,
+    scenario: str,
+    steering: str,
+    seed: int,
+    kill_controller: bool,
+    seconds: int,
+    pcap: Path | None,
+    as_json: bool,
 ) -> None:
     """Build a leaf-spine with the named trouble, run agents and a controller on it, and compare."""
     from hopsteer.views import lab as view

@@ -1,29 +1,40 @@
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from hopsteer.commands.options import CaFileFlag, JsonFlag
+from hopsteer.commands.options import PATH, all_flag, ca_file_flag, json_flag
 from hopsteer_proto.defaults import CONTROLLER_ADDRESS
 from hopsteer_runtime.errors import BadInputError
 
 
+@click.command()
+@click.option(
+    "--controller",
+    default=CONTROLLER_ADDRESS,
+    envvar="HOPSTEER_CONTROLLER",
+    show_envvar=True,
+    metavar="ADDRESS",
+    help="HOST:PORT or unix:PATH.",
+)
+@click.option(
+    "--token-file",
+    type=PATH,
+    envvar="HOPSTEER_TOKEN_FILE",
+    show_envvar=True,
+    metavar="FILE",
+    help="A copy of operator.token.",
+)
+@click.option("--state-dir", type=PATH, metavar="DIR", help="Or take the token from this controller folder.")
+@ca_file_flag
+@all_flag
+@json_flag
 def links(
-    controller: Annotated[
-        str, typer.Option(metavar="ADDRESS", envvar="HOPSTEER_CONTROLLER", help="HOST:PORT or unix:PATH.")
-    ] = CONTROLLER_ADDRESS,
-    token_file: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", envvar="HOPSTEER_TOKEN_FILE", help="A copy of operator.token."),
-    ] = None,
-    state_dir: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Take the token from this controller's state folder.")
-    ] = None,
-    ca_file: CaFileFlag = None,
-    show_all: Annotated[
-        bool, typer.Option("--all", help="List every link, and not only the worst 40.")
-    ] = False,
-    as_json: JsonFlag = False,
+    controller: str,
+    token_file: Path | None,
+    state_dir: Path | None,
+    ca_file: Path | None,
+    show_all: bool,
+    as_json: bool,
 ) -> None:
     """Show each link's health and the controller's findings."""
     from hopsteer.views import links as view

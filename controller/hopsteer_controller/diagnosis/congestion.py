@@ -23,7 +23,7 @@ _DRAWS_THAT_IMPLY_ONE_PATH = 5
 
 
 class _Scene(NamedTuple):
-    """What one period showed of a congested link: enough to name the cause once its alternatives are known."""
+    """What one period showed of a congested link. The cause also depends on the alternatives known."""
 
     senders: int
     shared: bool
@@ -112,7 +112,7 @@ class CongestionTracker:
         return [self._finding(cause, group, now_ns) for (cause, _), group in together.items()]
 
     def _classify(self, episode: _Episode, scene: _Scene) -> Cause:
-        """An idle link sends no telemetry, so an alternative first seen later still counts as having had room."""
+        """An idle link sends no telemetry, so an alternative first seen later counts as having had room."""
         if episode.group is None:
             return Cause.INCAST if scene.senders > 1 else Cause.OVERLOAD
         if not scene.shared:

@@ -38,7 +38,7 @@ class LabPlan:
     scenario: str
     steer: bool
     seed: int
-    steered_s: float
+    steered_s: int
     kill_controller: bool
     # How to start `hopsteer`, since agents and controller run as users would run them.
     command: Sequence[str]
@@ -180,7 +180,7 @@ class _Lab:
     def measure(self, receivers: Receivers, announce: Callable[[str], None]) -> LabResult:
         start_ns = time.monotonic_ns() + 50 * MS_NS
         register_ns = start_ns + _BEFORE_NS
-        end_ns = register_ns + int(self._plan.steered_s * SECOND_NS) // SLOT_NS * SLOT_NS
+        end_ns = register_ns + self._plan.steered_s * SECOND_NS
         for sender in self._senders:
             timetable = {"start_ns": start_ns, "register_ns": register_ns, "end_ns": end_ns}
             print(json.dumps(timetable), file=sender.stdin, flush=True)
