@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from hopsteer_agent.defaults import RUN_DIR
 from hopsteer_agent.steering.settings import Mode, PolicySettings
-from hopsteer_proto.defaults import AGENT_NAME_PATTERN
+from hopsteer_proto.defaults import check_name
 from hopsteer_runtime.addresses import canonical_ip, check_grpc_target, parse_ip_endpoint
 from hopsteer_runtime.folders import default_state_dir
 from hopsteer_runtime.settings import ANY_CASE, FilePath, Settings
@@ -64,7 +64,9 @@ class ControllerLinkSettings(Settings):
 
 
 class AgentSettings(Settings):
-    name: str = Field(default_factory=socket.gethostname, pattern=f"^{AGENT_NAME_PATTERN}$")
+    name: Annotated[str, AfterValidator(check_name)] = Field(
+        default_factory=socket.gethostname, validate_default=True
+    )
     mode: Mode = "shadow"
     addresses: Annotated[
         list[Annotated[str, AfterValidator(canonical_ip)]], _ONE_OR_MANY, Field(max_length=256)

@@ -1,5 +1,15 @@
 """Addresses and names that both ends agree on. Importing this loads no gRPC."""
 
+import re
+
 CONTROLLER_ADDRESS = "127.0.0.1:7471"
 FEEDBACK_PORT = 7472
-AGENT_NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}"
+
+
+def check_name(text: str) -> str:
+    """Names end up in logs and on terminals, so they are kept to what a host name may hold."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,252}", text):
+        raise ValueError(
+            f"{text!r:.60} is not a name of ASCII letters, digits, dots, hyphens and underscores"
+        )
+    return text

@@ -2,6 +2,8 @@
 
 import dataclasses
 import difflib
+import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -23,13 +25,19 @@ class Settings(BaseModel):
 _SettingsT = TypeVar("_SettingsT", bound=Settings)
 
 
+def _not_empty(value: Any) -> Any:
+    if isinstance(value, str) and (not value.strip() or "\0" in value):
+        raise ValueError(f"{value!r} is not a path")
+    return value
+
+
 def _beside_file(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
-    return folder / path.expanduser()
+    return folder / os.path.expanduser(path)  # noqa: PTH111 (pathlib's raises for an unknown user)
 
 
 # A relative path in a file starts from that file's folder.
-FilePath = Annotated[Path, AfterValidator(_beside_file)]
+FilePath = Annotated[Path, BeforeValidator(_not_empty), AfterValidator(_beside_file)]
 
 
 def _lower(value: Any) -> Any:
@@ -76,10 +84,14 @@ def _booleans_read_as_numbers(typed: Mapping[str, Any], read: Mapping[str, Any])
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return _fold_keys(tomllib.loads(read_text(path)), path)
+        return _fold_keys(tomllib.loads(text), path)
     except tomllib.TOMLDecodeError as error:
-        raise BadInputError(f"{path}: not valid TOML: {error}") from None
+        # Escaped, since the usual culprits are invisible: a no-break space, a curly quote.
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+        raise BadInputError(f"{path}: not valid TOML: {error}: {line!a:.100}") from None
     except RecursionError:
         raise BadInputError(f"{path}: nested too deeply to be a settings file") from None
 

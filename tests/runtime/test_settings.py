@@ -65,12 +65,15 @@ def test_flags_win_and_paths_start_beside_the_file(load, tmp_path):
         ),
         ('[feedback]\nlisten = "fd00::1:7472"', "feedback.listen: 'fd00::1:7472' is not HOST:PORT"),
         ('[controller]\naddress = "c:1"', "controller: an address needs a token_file"),
-        ("\n\nmode = active", "not valid TOML: Invalid value (at line 3, column 8)"),
+        ("\n\nmode = active", "not valid TOML: Invalid value (at line 3, column 8): 'mode = active'"),
+        ('mode =\xa0"active"', r"not valid TOML: Invalid value (at line 1, column 7): 'mode =\xa0"),
+        ('state_dir = ""', "state_dir: '' is not a path"),
+        ('name = "two words"', "name: 'two words' is not a name"),
         ('mode = "shadow"\nMODE = "active"', "mode is given twice"),
         ("a = " + "[" * 5000, "nested too deeply"),
         (b'\nname = "caf\xe9"', "line 2 is not UTF-8"),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_a_bad_file_names_the_place_and_the_cause(load, content, message):
     with pytest.raises(BadInputError, match=re.escape(f"a.toml: {message}")):

@@ -97,6 +97,12 @@ def test_an_incremental_trace_has_no_free_space():
     assert only_summary([frame]).hops == (HopSummary(1), HopSummary(2))
 
 
+@needs.tshark
+def test_tshark_reads_an_incremental_trace_alike():
+    frame = with_options(trace(1, 0x800000, 1, bytes.fromhex("3e000002 3f000001"), remaining_words=9))
+    assert tshark_fields(pcap_bytes([(0, frame)]), "ipv6.opt.ioam.trace.node.id") == [["0x000002,0x000001"]]
+
+
 def test_the_trace_is_found_after_other_options_and_on_an_outer_header():
     router_alert, stamped = bytes((5, 2, 0, 0)), trace(0, 0x800000, 1, bytes.fromhex("3f000009"))
     summary = only_summary([with_options(router_alert + stamped, protocol=4, payload=plain(send(0))[14:])])

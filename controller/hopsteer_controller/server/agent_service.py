@@ -1,7 +1,6 @@
 """The stream that each agent holds open."""
 
 import logging
-import re
 from collections.abc import AsyncIterator, Callable
 
 import grpc
@@ -10,7 +9,7 @@ from hopsteer_controller.diagnosis.diagnoser import UNKNOWN_AFTER_NS, Diagnoser
 from hopsteer_controller.fleet import MAX_NIC_ADDRESSES, Fleet, FleetFullError, Member
 from hopsteer_controller.server.access import Gate, Role
 from hopsteer_proto.columns import MalformedReportError, from_columns
-from hopsteer_proto.defaults import AGENT_NAME_PATTERN
+from hopsteer_proto.defaults import check_name
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_proto.v1.controller_pb2_grpc import AgentServiceServicer
 from hopsteer_runtime.addresses import canonical_ip, parse_ip_endpoint
@@ -60,15 +59,12 @@ class AgentService(AgentServiceServicer):
             log.info("agent %s disconnected", member.name)
 
     def _join(self, hello: pb.Hello) -> Member:
-        for field, text in (("name", hello.name), ("mode", hello.mode)):
-            if not re.fullmatch(AGENT_NAME_PATTERN, text):
-                raise ValueError(f"its {field} must match {AGENT_NAME_PATTERN}")
         if len(hello.nic_addresses) > MAX_NIC_ADDRESSES:
             raise ValueError(f"it may list {MAX_NIC_ADDRESSES} NIC addresses at most")
         return self._fleet.join(
-            hello.name,
+            check_name(hello.name),
             boot_id=hello.boot_id,
-            mode=hello.mode,
+            mode=check_name(hello.mode),
             nic_addresses=[canonical_ip(address) for address in hello.nic_addresses],
             feedback_endpoint=hello.feedback_endpoint and str(parse_ip_endpoint(hello.feedback_endpoint)),
             now_ns=self._clock_ns(),
