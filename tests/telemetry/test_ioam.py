@@ -99,7 +99,8 @@ def test_an_incremental_trace_has_no_free_space():
 
 @needs.tshark
 def test_tshark_reads_an_incremental_trace_alike():
-    frame = with_options(trace(1, 0x800000, 1, bytes.fromhex("3e000002 3f000001"), remaining_words=9))
+    # With no room left, since tshark 4.0 takes an incremental trace's RemainingLen for free space.
+    frame = with_options(trace(1, 0x800000, 1, bytes.fromhex("3e000002 3f000001")))
     assert tshark_fields(pcap_bytes([(0, frame)]), "ipv6.opt.ioam.trace.node.id") == [["0x000002,0x000001"]]
 
 
