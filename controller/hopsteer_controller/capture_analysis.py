@@ -64,7 +64,7 @@ class CaptureReport:
 
 class CaptureAnalysis:
     def __init__(self, options: DecoderOptions, *, queue_bytes: int = DEFAULT_QUEUE_BYTES) -> None:
-        self._decoder = Decoder(options)
+        self._decoder = Decoder(options, urgent_queue_bytes=queue_bytes)
         self._diagnoser = Diagnoser(queue_bytes=queue_bytes)
         self._totals: dict[QpKey, QpTotals] = {}
         self._summaries = 0
@@ -73,9 +73,10 @@ class CaptureAnalysis:
 
     def add(self, batch: FrameBatch) -> None:
         count, at = len(batch), 0
+        earliest_ns, latest_ns = batch.time_range_ns()
         if self._first_ns is None:
-            self._first_ns = batch.time_ns(0)
-            self._period_end_ns = self._first_ns + SECOND_NS
+            self._first_ns, self._period_end_ns = earliest_ns, batch.time_ns(0) + SECOND_NS
+        self._first_ns, self._last_ns = min(self._first_ns, earliest_ns), max(self._last_ns, latest_ns)
         while (at := self._decoder.decode(batch, start=at, until_ns=self._period_end_ns)) < count:
             if self._summaries <= _FREE_SUMMARIES + self._decoder.frames // _FRAMES_PER_SUMMARY:
                 self._close_period()
@@ -83,7 +84,6 @@ class CaptureAnalysis:
             else:
                 self._decoder.decode(batch, start=at)
                 break
-        self._last_ns = max(self._last_ns, batch.time_ns(count - 1))
 
     def finish(self) -> CaptureReport:
         self._close_period()

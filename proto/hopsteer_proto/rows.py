@@ -6,8 +6,8 @@ from hopsteer_telemetry import HopSummary, QpKey, QpSummary
 
 ROW_FIELDS = (
     *("dest_qp", "udp_sport", "flags", "span_ns", "packets", "requests", "request_bytes", "psn_advance"),
-    *("lost", "gaps", "reordered", "retransmitted", "acks", "naks", "cnps", "ecn_marked", "samples"),
-    *("path_id", "peer_qp"),
+    *("lost", "gaps", "queued_gaps", "reordered", "retransmitted", "acks", "naks", "cnps", "ecn_marked"),
+    *("samples", "path_id", "peer_qp"),
 )
 HOP_FIELDS = HopSummary._fields
 NOT_SUPPLIED = -1
@@ -36,6 +36,7 @@ def to_row(summary: QpSummary) -> list[int]:
         summary.psn_advance,
         summary.lost or 0,
         summary.gaps,
+        summary.queued_gaps,
         summary.reordered,
         summary.retransmitted,
         summary.acks,
@@ -50,8 +51,8 @@ def to_row(summary: QpSummary) -> list[int]:
 def from_row(src: str, dst: str, row: Sequence[int], *, end_ns: int) -> QpSummary:
     """Rebuilds a summary that ends at `end_ns` by the reader's clock."""
     dest_qp, udp_sport, flags, span_ns, packets, requests, request_bytes, psn_advance, lost = row[:9]
-    gaps, reordered, retransmitted, acks, naks, cnps, ecn_marked, samples = row[9:17]
-    optional = [None if value < 0 else value for value in row[17:]]
+    gaps, queued_gaps, reordered, retransmitted, acks, naks, cnps, ecn_marked, samples = row[9:18]
+    optional = [None if value < 0 else value for value in row[18:]]
     width = len(HOP_FIELDS)
     return QpSummary(
         QpKey(src, dst, dest_qp),
@@ -64,6 +65,7 @@ def from_row(src: str, dst: str, row: Sequence[int], *, end_ns: int) -> QpSummar
         psn_advance,
         lost if flags & _LOSS_KNOWN else None,
         gaps,
+        queued_gaps,
         reordered,
         retransmitted,
         acks,

@@ -46,8 +46,10 @@ cdef class PcapngInterface:
     cdef uint32_t link_type
     cdef uint64_t ticks_per_s
     cdef uint64_t tick_ns
+    cdef int64_t offset_ns
 
-    def __init__(self, uint32_t link_type, uint64_t ticks_per_s):
+    def __init__(self, uint32_t link_type, uint64_t ticks_per_s, offset_s=0):
+        self.offset_ns = max(-LATEST_TIME_NS, min(offset_s * NS_PER_S, LATEST_TIME_NS))
         self.link_type = link_type
         self.ticks_per_s = ticks_per_s or 1
         self.tick_ns = NS_PER_S // self.ticks_per_s if NS_PER_S % self.ticks_per_s == 0 else 0
@@ -57,7 +59,7 @@ cdef class PcapngInterface:
         if self.tick_ns == 0:
             time_ns = ticks // self.ticks_per_s * NS_PER_S
             time_ns += <uint64_t>(<double>(ticks % self.ticks_per_s) / self.ticks_per_s * 1e9)
-        return min(time_ns, <uint64_t>LATEST_TIME_NS)
+        return max(0, min(<int64_t>min(time_ns, <uint64_t>LATEST_TIME_NS) + self.offset_ns, LATEST_TIME_NS))
 
 
 cdef class FrameBatch:
@@ -93,6 +95,15 @@ cdef class FrameBatch:
         if not 0 <= index < self.count:
             raise IndexError(index)
         return self.frames[index].time_ns
+
+    def time_range_ns(self):
+        """The earliest and the latest time. Merged captures are not always in order."""
+        cdef int64_t earliest_ns = self.time_ns(0), latest_ns = earliest_ns
+        cdef Py_ssize_t index
+        for index in range(self.count):
+            earliest_ns = min(earliest_ns, self.frames[index].time_ns)
+            latest_ns = max(latest_ns, self.frames[index].time_ns)
+        return earliest_ns, latest_ns
 
     cdef int grow(self) except -1:
         cdef Py_ssize_t capacity = max(64, 2 * self.capacity)

@@ -5,7 +5,8 @@ from cpython.ref cimport PyObject
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 from hopsteer_telemetry._batch cimport Frame, FrameBatch
-from hopsteer_telemetry._hop_tally cimport add_hops
+from hopsteer_telemetry._hop_tally cimport DEEP_QUEUE, add_hops
+from hopsteer_telemetry._lines cimport RIPE, URGENT, WAITING, Lines, line_up
 from hopsteer_telemetry._predictor cimport Predictor, predict
 from hopsteer_telemetry._psn cimport PsnStep, take_if_next, track_psn
 from hopsteer_telemetry._qp_table cimport QpTable
@@ -17,8 +18,6 @@ from hopsteer_telemetry.wire.roce cimport *
 
 cdef extern from *:
     void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
-
-from collections import deque
 
 from hopsteer_telemetry.options import DecoderOptions
 from hopsteer_telemetry.records import PROBE_QP
@@ -40,12 +39,6 @@ cdef enum:
     LONGEST_SAMPLED_GAP = 1 << 23
     RIPE_PACKETS = 32
     LOOK_AHEAD = 16
-
-# Every open tally waits in one line, and joins the others once it has news or enough packets.
-cdef enum Line:
-    URGENT
-    RIPE
-    WAITING
 
 cdef uint32_t PROBE_QP_NUMBER = PROBE_QP
 
@@ -81,8 +74,7 @@ cdef class Decoder:
     cdef Options options
     cdef Predictor predictor
     cdef QpTable table
-    cdef tuple lines
-    cdef dict delay_floors
+    cdef Lines lines
     cdef bint predicts
     cdef bint among_drops
     cdef uint64_t drop_epoch
@@ -103,13 +95,16 @@ cdef class Decoder:
         self.options.hpcc = options.hpcc
         self.options.hpcc_multiplier = options.hpcc_multiplier
         self.options.queue_unit_bytes[<int>HPCC] = HPCC_QUEUE_UNIT_BYTES * options.hpcc_multiplier
-        self.options.urgent_queue_bytes = urgent_queue_bytes
+        cdef int hop_format
+        for hop_format in range(<int>IFA, <int>HPCC + 1):
+            unit_bytes = self.options.queue_unit_bytes[hop_format]
+            self.options.deep_queue_units[hop_format] = (urgent_queue_bytes + unit_bytes - 1) // unit_bytes
         self.options.urgent_delay_ns = 2000 + urgent_queue_bytes * 8 // 100  # that queue at 100 Gb/s
         self.predicts = _predicts  # tests turn it off, to compare
         self.predictor = Predictor()
         self.table = QpTable(options.max_queue_pairs, options.sampled)
-        self.lines = (deque(), deque(), deque())
-        self.delay_floors = {}
+        self.lines = Lines()
+        self.lines.options = &self.options
 
     def decode(self, FrameBatch batch not None, *, Py_ssize_t start=0, int64_t until_ns=INT64_MAX):
         """Reads from frame `start` up to the first frame at or after `until_ns`, and returns its index."""
@@ -181,26 +176,31 @@ cdef class Decoder:
                 self.add_notes(1 << PATHS_SHED)
                 tally, is_its_own = qp.current or next(iter(qp.tallies.values())), False
             elif tally.last_ns == ABSENT:
-                self.line_up(tally, URGENT)  # a sender may be waiting to see its move land
+                line_up(self.lines, tally, URGENT)  # a sender may be waiting to see its move land
         if is_its_own and self.predicts and read_dest_qp(&packet) != PROBE_QP_NUMBER:
             self.predictor.learn(&walk, <PyObject*>tally)
         self.add_packet(tally, &packet, is_its_own, frame.time_ns)
         return OK
 
     cdef inline int add_packet(self, PathTally tally, const Packet* packet, bint with_hops, int64_t time_ns) except -1:
+        cdef int trouble = 0
         if not tally.open:
             self.open_tally(tally, time_ns if tally.qp.last_ns == ABSENT else min(tally.qp.last_ns, time_ns), time_ns)
         tally.last_ns = tally.qp.last_ns = time_ns
         tally.counts.packets += 1
         tally.counts.ecn_marked += packet.congestion_marked
         if tally.counts.packets == RIPE_PACKETS:
-            self.line_up(tally, RIPE)
+            line_up(self.lines, tally, RIPE)
         if packet.layout.notes:
             self.add_notes(packet.layout.notes)
         if with_hops and packet.layout.hop_count:
-            if add_hops(&self.options, packet, tally.hops, tally.delay_spans_clocks, time_ns - tally.last_sample_ns):
+            trouble = add_hops(
+                &self.options, packet, tally.hops, tally.delay_spans_clocks, time_ns - tally.last_sample_ns
+            )
+            if trouble:
                 tally.queued = True
-                self.line_up(tally, URGENT)
+                line_up(self.lines, tally, URGENT)
+            tally.qp.queue_history = tally.qp.queue_history << 1 | trouble & DEEP_QUEUE
             tally.last_sample_ns = time_ns
             tally.counts.samples += 1
         if not (is_request(packet.opcode) or tally.qp.is_probe):
@@ -216,7 +216,7 @@ cdef class Decoder:
             tally.counts.psn_advance += 1
         tally.qp.drop_epoch = self.drop_epoch
         tally.qp.tracker.mtu_bytes = revealed_mtu_bytes(packet) or tally.qp.tracker.mtu_bytes
-        return self.line_up(tally, URGENT) if packet.opcode & 0xE0 == SERVICE_UD else 0  # a probe
+        return line_up(self.lines, tally, URGENT) if packet.opcode & 0xE0 == SERVICE_UD else 0  # a probe
 
     cdef int add_out_of_step(self, QpState qp, PathTally tally, const Packet* packet) except -1:
         cdef int32_t longest = LONGEST_GAP if qp.counts_loss else LONGEST_SAMPLED_GAP
@@ -226,7 +226,8 @@ cdef class Decoder:
         )
         tally.counts.psn_advance += step.advance
         if qp.counts_loss:
-            tally.counts.lost -= step.forgiven
+            if step.forgiven:
+                self.forgive(qp, tally, step.forgiven)
             tally.counts.reordered += step.reordered
             tally.counts.retransmitted += step.retransmitted
         if step.skipped:
@@ -245,11 +246,29 @@ cdef class Decoder:
 
     cdef int add_gap(self, PathTally tally, uint32_t skipped) except -1:
         """A gap that shows just after a move belongs to the path before it."""
+        self.charge(tally, skipped)
+        tally.counts.gaps += 1
+        # A tail drop leaves its trace in the sample before the gap or in the one after.
+        tally.counts.queued_gaps += tally.qp.queue_history & 3 != 0
+        return line_up(self.lines, tally, URGENT)
+
+    cdef int forgive(self, QpState qp, PathTally tally, int64_t psns) except -1:
+        """A late packet may come by another path than was charged for it, so the latest charge is taken back."""
+        cdef int64_t part
+        if psns < 0:
+            return self.charge(qp.last_forgiven or tally, -psns)
+        while psns and qp.debtors:
+            tally = qp.last_forgiven = next(reversed(qp.debtors))
+            part = min(psns, tally.debt)
+            self.charge(tally, -part)
+            psns -= part
+        return self.charge(tally, -psns) if psns else 0
+
+    cdef int charge(self, PathTally tally, int64_t psns) except -1:
         if not tally.open:
             self.open_tally(tally, tally.last_ns, tally.qp.last_ns)
-        tally.counts.lost += skipped
-        tally.counts.gaps += 1
-        return self.line_up(tally, URGENT)
+        tally.add_loss(psns)
+        return 0
 
     cdef int add_other(self, QpState qp, PathTally tally, const Packet* packet) except -1:
         cdef int64_t syndrome
@@ -270,16 +289,8 @@ cdef class Decoder:
     cdef int open_tally(self, PathTally tally, int64_t first_ns, int64_t now_ns) except -1:
         tally.open, tally.first_ns, tally.opened_ns = True, first_ns, now_ns
         if tally.was_queued:  # that a queue has gone is news too
-            self.line_up(tally, URGENT)
-        return self.line_up(tally, WAITING)
-
-    cdef inline int line_up(self, PathTally tally, Line line) except -1:
-        if not tally.lines >> line & 1:
-            tally.lines |= 1 << line
-            if line == WAITING:
-                tally.waiting_since_ns = tally.opened_ns
-            self.lines[<int>line].append(tally)
-        return 0
+            line_up(self.lines, tally, URGENT)
+        return line_up(self.lines, tally, WAITING)
 
     def drain(self, limit=None, *, int64_t hold_since_ns=INT64_MAX):
         """Returns a summary for each QP, port and path that has had packets since its last one.
@@ -288,28 +299,7 @@ cdef class Decoder:
         such news are held back if they began after `hold_since_ns`. What is not returned keeps
         adding up, so nothing is lost.
         """
-        cdef Py_ssize_t most = len(self.lines[<int>WAITING]) if limit is None else limit
-        cdef list summaries = []
-        self.serve(URGENT, summaries, most - most // 4, INT64_MAX)  # a quarter is kept for the others
-        self.serve(WAITING, summaries, most, hold_since_ns)
-        self.serve(RIPE, summaries, most, INT64_MAX)
-        self.serve(URGENT, summaries, most, INT64_MAX)
-        return summaries
-
-    cdef int serve(self, Line line, list summaries, Py_ssize_t most, int64_t hold_since_ns) except -1:
-        cdef PathTally tally
-        tallies = self.lines[<int>line]
-        while tallies:
-            tally = tallies[0]
-            if tally.open and (len(summaries) >= most or tally.waiting_since_ns > hold_since_ns):
-                break
-            tallies.popleft()
-            tally.lines &= ~(1 << line)
-            if tally.open and tally.opened_ns > hold_since_ns:  # another line has served it meanwhile
-                self.line_up(tally, line)
-            elif tally.open:
-                summaries.append(tally.summarise(&self.options, self.delay_floors))
-        return 0
+        return self.lines.drain(limit, hold_since_ns)
 
     def forget_idle(self, *, int64_t paths_before_ns, int64_t qps_before_ns=-1):
         """Frees paths that QPs have left, and whole QPs, last seen before these capture times."""

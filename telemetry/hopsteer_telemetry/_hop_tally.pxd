@@ -12,7 +12,7 @@ cdef struct Series:
     int64_t highest
     uint64_t total  # may wrap when clocks are far apart, which cancels when the floor is taken off
 
-# Two cache lines, of which IOAM touches only the first.
+# Two cache lines, of which IOAM touches only the first while there is no queue.
 cdef struct HopTally:
     Series queue_units
     Series delay_ns
@@ -23,7 +23,11 @@ cdef struct HopTally:
     int64_t sent_bytes
     int64_t sent_in_ns
     HopName name
-    int64_t padding
+    int64_t queued_samples
+
+cdef enum:
+    DEEP_QUEUE = 1
+    LONG_DELAY = 2
 
 cdef struct Wraps:
     int64_t time_ns
@@ -52,7 +56,7 @@ cdef inline bint delay_must_span_clocks(const Options* options, const Packet* pa
 cdef inline void clear_figures(HopTally* tally) noexcept nogil:
     tally.queue_units = tally.delay_ns = Series(0, ABSENT, 0)
     tally.least_delay_ns = INT64_MAX
-    tally.sent_bytes = tally.sent_in_ns = 0
+    tally.sent_bytes = tally.sent_in_ns = tally.queued_samples = 0
 
 
 cdef inline void start_tally(HopTally* tally, HopName name) noexcept nogil:
@@ -92,25 +96,27 @@ cdef inline void add_throughput(HopTally* tally, HopFigures hop, Wraps wraps, in
     tally.last_time_ns, tally.last_tx_bytes = hop.time_ns, hop.tx_bytes
 
 
-cdef inline bint add_hop(
+cdef inline int add_hop(
     const Options* options, HopFormat hop_format, HopTally* tally, HopFigures hop, int64_t since_last_ns
 ) noexcept nogil:
-    cdef bint queued = False
+    cdef int trouble = 0
     cdef Wraps wraps = Wraps((<int64_t>NS_PER_S) << 20, (<int64_t>1) << 32)
     if hop_format == HPCC:
         wraps = Wraps(1 << 24, (HPCC_TX_UNIT_BYTES * options.hpcc_multiplier) << 20)
-    if add_value(&tally.queue_units, hop.queue_units):
-        queued = hop.queue_units * options.queue_unit_bytes[<int>hop_format] >= options.urgent_queue_bytes
-    if add_value(&tally.delay_ns, hop.delay_ns):
-        queued |= hop.delay_ns >= options.urgent_delay_ns
+    add_value(&tally.queue_units, hop.queue_units)
+    if hop.queue_units >= options.deep_queue_units[<int>hop_format]:
+        tally.queued_samples += 1
+        trouble = DEEP_QUEUE
+    if add_value(&tally.delay_ns, hop.delay_ns) and hop.delay_ns >= options.urgent_delay_ns:
+        trouble |= LONG_DELAY
     if hop.speed_bps != ABSENT:
         tally.speed_bps = hop.speed_bps
         if hop.tx_bytes != ABSENT and hop.time_ns != ABSENT:
             add_throughput(tally, hop, wraps, since_last_ns)
-    return queued
+    return trouble
 
 
-cdef inline bint add_ioam_hops(
+cdef inline int add_ioam_hops(
     const Options* options, const Packet* packet, HopTally* tallies, IoamFields fields, bint delay_spans_clocks
 ) noexcept nogil:
     cdef const uint8_t* data = packet.data
@@ -119,11 +125,11 @@ cdef inline bint add_ioam_hops(
     cdef HopTally* end = tallies + packet.layout.hop_count
     cdef HopFigures hop
     cdef int64_t gap_ns, last_time_ns = ABSENT
-    cdef bint queued = False
+    cdef int trouble = 0
     fields.transit = -1 if delay_spans_clocks else fields.transit
     while tally < end:
         hop = read_ioam_figures(options, &fields, data + record_at[0])
-        queued |= add_hop(options, IOAM, tally, hop, 0)
+        trouble |= add_hop(options, IOAM, tally, hop, 0)
         gap_ns, last_time_ns = ioam_gap_ns(&fields, last_time_ns, hop.time_ns), hop.time_ns
         if delay_spans_clocks and gap_ns != ABSENT:
             add_value(&tally[-1].delay_ns, gap_ns)
@@ -131,17 +137,17 @@ cdef inline bint add_ioam_hops(
                 tally[-1].least_delay_ns = gap_ns
         tally += 1
         record_at += 1
-    return queued
+    return trouble
 
 
-cdef inline bint add_hops(
+cdef inline int add_hops(
     const Options* options, const Packet* packet, HopTally* tallies, bint delay_spans_clocks, int64_t since_last_ns
 ) noexcept nogil:
-    """Returns whether a queue or delay has newly become urgent. A loop per format compiles tighter."""
+    """Returns the kinds of trouble that the packet met. A loop per format compiles tighter."""
     cdef const Layout* layout = packet.layout
     cdef HopFigures hop
     cdef uint32_t index
-    cdef bint queued = False
+    cdef int trouble = 0
     if layout.hop_format == IOAM:
         # The same call with the commonest offsets as constants, which lets the compiler drop their tests.
         if layout.ioam.queue == 16 and layout.ioam.fraction == 12:
@@ -150,9 +156,9 @@ cdef inline bint add_hops(
     if layout.hop_format == IFA:
         for index in range(layout.hop_count):
             hop = read_ifa_figures(options, packet.data + layout.record_at[index])
-            queued |= add_hop(options, IFA, &tallies[index], hop, since_last_ns)
+            trouble |= add_hop(options, IFA, &tallies[index], hop, since_last_ns)
     else:
         for index in range(layout.hop_count):
             hop = read_hpcc_figures(options, packet.data + layout.record_at[index])
-            queued |= add_hop(options, HPCC, &tallies[index], hop, since_last_ns)
-    return queued
+            trouble |= add_hop(options, HPCC, &tallies[index], hop, since_last_ns)
+    return trouble

@@ -23,14 +23,14 @@ cdef struct PsnTracker:
     uint32_t highest
     bint expects_next  # nothing is pending that the very next PSN would settle
     uint64_t in_order_run  # PSNs that the window of holes has yet to slide over
-    uint32_t mtu_bytes  # 0 until known
+    uint32_t mtu_bytes  # 0 until known; reads give only a lower bound
     bint started
     int64_t highest_read_bytes  # 0 unless the highest PSN was a read request
     uint32_t holes_left_in  # PSNs until the newest hole leaves the window
     uint8_t* holes  # a bit per PSN, allocated at the first gap
     Replay replay
     bint behind  # whether the last packet was an old one
-    uint32_t next_old  # the PSN that would follow that old packet
+    uint32_t last_old, next_old  # that old packet's PSN, and the one that would follow it
     uint32_t late_psns  # forgiven in the present run of old packets
     uint32_t late_packets
     uint32_t skipped_in_replay  # counted only once the replay is seen to go on from there
@@ -61,7 +61,7 @@ cdef inline uint32_t psns_used_by_read(PsnTracker* tracker, uint32_t jump) noexc
         return jump
     while psns_used(read_bytes, mtu_bytes) > jump and mtu_bytes < LARGEST_MTU_BYTES:
         mtu_bytes *= 2
-    if jump > 1 and psns_used(read_bytes, mtu_bytes) == jump:
+    if psns_used(read_bytes, mtu_bytes) == jump or mtu_bytes > SMALLEST_MTU_BYTES:
         tracker.mtu_bytes = mtu_bytes
     return min(jump, psns_used(read_bytes, mtu_bytes))
 
@@ -95,10 +95,14 @@ cdef inline void note_old_psn(PsnTracker* tracker, uint32_t psn, int64_t read_by
     cdef uint32_t age = psn_distance(tracker.highest, psn)
     cdef uint32_t used = psns_used(read_bytes, tracker.mtu_bytes)
     cdef int32_t ahead = psn_distance(psn, tracker.next_old) if tracker.behind else -1
-    cdef uint32_t filled = 0, offset
+    cdef uint32_t most_used = psns_used(read_bytes, tracker.mtu_bytes or <uint32_t>SMALLEST_MTU_BYTES)
+    cdef uint32_t filled = 0
+    if tracker.behind and psn == tracker.last_old:  # mirrors and `tcpdump -i any` show each frame twice
+        step.retransmitted = 1
+        return
     if tracker.holes_left_in and age < HOLE_WINDOW:
-        for offset in range(min(used, age)):
-            filled += set_hole(tracker, psn + offset, False)
+        while filled < min(most_used, age) and set_hole(tracker, psn + filled, False):
+            filled += 1
     if ahead < 0 or (filled and ahead > 0 and tracker.replay != REPLAYING):  # a new run of old packets
         tracker.replay = NO_REPLAY
         tracker.late_psns = tracker.late_packets = tracker.skipped_in_replay = 0
@@ -118,7 +122,7 @@ cdef inline void note_old_psn(PsnTracker* tracker, uint32_t psn, int64_t read_by
             tracker.skipped_in_replay += ahead
         if tracker.replay == NO_REPLAY:
             tracker.replay = ONE_DUPLICATE
-    tracker.next_old = psn + used
+    tracker.last_old, tracker.next_old = psn, psn + used
     # After a read of unknown size, nothing says which PSN should follow.
     tracker.behind = read_bytes == 0 or (read_bytes != ABSENT and tracker.mtu_bytes != 0)
 

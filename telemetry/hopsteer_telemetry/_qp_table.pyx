@@ -16,8 +16,8 @@ from hopsteer_telemetry.records import PROBE_QP, QpKey
 from hopsteer_telemetry.wire.frame import unpack_address
 
 cdef enum:
-    PATHS_PER_QP = 4  # on average: the bound is on the table as a whole
-    MIN_PATH_BOUND = 65536
+    PATHS_PER_QP = 8  # on average: the bound is on the table as a whole
+    SPARE_PATHS = 65536
     MAX_PAIRING_CANDIDATES = 256
 
 
@@ -65,7 +65,7 @@ cdef class QpTable:
         cdef bytes name = (<const char*>route)[:16 + 16 * layout.hop_count]
         cdef PathTally tally = qp.tallies.get(name)
         if tally is None:
-            if qp.tallies and self.tally_count >= max(MIN_PATH_BOUND, PATHS_PER_QP * self.max_queue_pairs):
+            if qp.tallies and self.tally_count >= SPARE_PATHS + PATHS_PER_QP * len(self.states):
                 return None
             tally = PathTally()
             tally.qp, tally.udp_sport, tally.path_id, tally.path_complete = qp, udp_sport, route[1], True
@@ -102,6 +102,10 @@ cdef class QpTable:
                 if not tally.open and tally.last_ns < (qps_before_ns if tally is qp.current else paths_before_ns):
                     del qp.tallies[route]
                     self.tally_count -= 1
+                    if tally.debt:
+                        del qp.debtors[tally]
+                    if tally is qp.last_forgiven:
+                        qp.last_forgiven = None
                     if tally is qp.current:
                         qp.current = None
             if qp.tallies:

@@ -7,13 +7,14 @@ from hopsteer_telemetry.wire.packet cimport HopFormat, Options, Packet
 
 cdef struct Counts:
     int64_t packets, requests, request_bytes, psn_advance, ecn_marked, samples
-    int64_t lost, gaps, reordered, retransmitted, acks, naks, cnps
+    int64_t lost, gaps, queued_gaps, reordered, retransmitted, acks, naks, cnps
 
 
 @cython.final
 cdef class QpState:
     cdef PathTally current
     cdef int64_t last_ns
+    cdef uint32_t queue_history  # a bit for each recent sample that met a queue, the latest lowest
     cdef uint64_t drop_epoch
     cdef PsnTracker tracker
     cdef uint64_t responses
@@ -22,6 +23,8 @@ cdef class QpState:
     cdef int64_t peer_qp
     cdef object key
     cdef dict tallies
+    cdef dict debtors  # tallies with loss that a late packet could still take back, the latest last
+    cdef PathTally last_forgiven
 
 
 # In both classes, what every packet touches comes first, to share a cache line.
@@ -41,6 +44,8 @@ cdef class PathTally:
     cdef bint blind  # a gap fell among frames that the capture itself dropped
     cdef uint32_t lines  # a bit for each of the decoder's lines that holds it
     cdef int64_t first_ns, opened_ns, waiting_since_ns
+    cdef int64_t debt
 
     cdef int take_path(self, const Packet* packet) except -1
+    cdef int add_loss(self, int64_t psns) except -1
     cdef object summarise(self, const Options* options, dict delay_floors)

@@ -53,7 +53,7 @@ cdef object summarise_hop(const HopTally* hop, int64_t floor_ns, int64_t queue_u
         optional(hop.name.switch_id), optional(hop.name.ingress_port), optional(hop.name.egress_port),
         highest(&hop.queue_units, 0, queue_unit_bytes), mean(&hop.queue_units, 0, queue_unit_bytes),
         highest(&hop.delay_ns, floor_ns, 1), mean(&hop.delay_ns, floor_ns, 1),
-        optional(hop.speed_bps), throughput_bps,
+        optional(hop.speed_bps), throughput_bps, hop.queued_samples if hop.queue_units.count else None,
     ))
 
 
@@ -78,6 +78,16 @@ cdef class PathTally:
         self.hop_count, self.hop_format, self.path_complete = layout.hop_count, layout.hop_format, layout.path_complete
         return 0
 
+    cdef int add_loss(self, int64_t psns) except -1:
+        if self.qp.debtors is None:
+            self.qp.debtors = {}
+        self.counts.lost += psns
+        self.debt = max(0, self.debt + psns)
+        self.qp.debtors.pop(self, None)
+        if self.debt:
+            self.qp.debtors[self] = None
+        return 0
+
     cdef object summarise(self, const Options* options, dict delay_floors):
         """Returns the figures so far and starts afresh."""
         cdef Counts* counts = &self.counts
@@ -94,7 +104,7 @@ cdef class PathTally:
         summary = make_record(QpSummary, (
             self.qp.key, self.udp_sport, self.first_ns, self.last_ns,
             counts.packets, counts.requests, counts.request_bytes, counts.psn_advance,
-            lost, counts.gaps, counts.reordered, counts.retransmitted,
+            lost, counts.gaps, counts.queued_gaps, counts.reordered, counts.retransmitted,
             counts.acks, counts.naks, counts.cnps, counts.ecn_marked, counts.samples,
             optional(self.path_id), optional(self.qp.peer_qp),
             self.qp.current is self, self.path_complete, self.echoed, FORMAT_NAMES[<int>self.hop_format],

@@ -26,6 +26,7 @@ _INTERFACE_BLOCK = 1
 _STATISTICS_BLOCK = 5
 _PACKET_BLOCKS = (2, 3, 6)
 _TIME_RESOLUTION_OPTION = 9
+_TIME_OFFSET_OPTION = 14
 _DROP_OPTIONS = (5, 7)  # by the interface, and by the operating system
 _GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_COMPRESSORS = {
@@ -199,11 +200,13 @@ def _read_options(data: bytes, order: str) -> Iterator[tuple[int, bytes]]:
 def _read_interface(body: bytes, order: str, index: int) -> PcapngInterface:
     if len(body) < 8 or index >= MAX_INTERFACES:
         raise _DamageError(f"damaged (interface {index} is too short, or one too many)")
-    ticks_per_s = 10**6
+    ticks_per_s, offset_s = 10**6, 0
     for code, value in _read_options(body[8:], order):
         if code == _TIME_RESOLUTION_OPTION and value:
             ticks_per_s = 2 ** (value[0] & 0x7F) if value[0] & 0x80 else 10 ** value[0]
-    return PcapngInterface(struct.unpack_from(order + "H", body)[0], min(ticks_per_s, 2**63))
+        elif code == _TIME_OFFSET_OPTION and len(value) == 8:
+            (offset_s,) = struct.unpack(order + "q", value)
+    return PcapngInterface(struct.unpack_from(order + "H", body)[0], min(ticks_per_s, 2**63), offset_s)
 
 
 def _read_drops(body: bytes, order: str) -> int:

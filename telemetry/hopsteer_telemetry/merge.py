@@ -7,7 +7,6 @@ def merge_summaries(earlier: QpSummary, later: QpSummary) -> QpSummary:
     """Counts add up, maxima are kept and means are weighted by samples. Identity comes from `later`."""
     samples = earlier.samples + later.samples
     later_share = later.samples / samples if samples else 1.0
-    both_unknown = earlier.lost is None and later.lost is None
     return later._replace(
         first_ns=min(earlier.first_ns, later.first_ns),
         last_ns=max(earlier.last_ns, later.last_ns),
@@ -15,8 +14,9 @@ def merge_summaries(earlier: QpSummary, later: QpSummary) -> QpSummary:
         requests=earlier.requests + later.requests,
         request_bytes=earlier.request_bytes + later.request_bytes,
         psn_advance=earlier.psn_advance + later.psn_advance,
-        lost=None if both_unknown else (earlier.lost or 0) + (later.lost or 0),
+        lost=_sum(earlier.lost, later.lost),
         gaps=earlier.gaps + later.gaps,
+        queued_gaps=earlier.queued_gaps + later.queued_gaps,
         reordered=earlier.reordered + later.reordered,
         retransmitted=earlier.retransmitted + later.retransmitted,
         acks=earlier.acks + later.acks,
@@ -24,7 +24,7 @@ def merge_summaries(earlier: QpSummary, later: QpSummary) -> QpSummary:
         cnps=earlier.cnps + later.cnps,
         ecn_marked=earlier.ecn_marked + later.ecn_marked,
         samples=samples,
-        hops=tuple([_merge_hops(a, b, later_share) for a, b in zip(earlier.hops, later.hops, strict=True)]),
+        hops=tuple([_merge_hops(a, b, later_share) for a, b in zip(earlier.hops, later.hops, strict=False)]),
     )
 
 
@@ -39,7 +39,12 @@ def _merge_hops(earlier: HopSummary, later: HopSummary, later_share: float) -> H
         _blend(earlier.mean_delay_ns, later.mean_delay_ns, later_share),
         later.speed_bps or earlier.speed_bps,
         _blend(earlier.throughput_bps, later.throughput_bps, later_share),
+        _sum(earlier.queued_samples, later.queued_samples),
     )
+
+
+def _sum(earlier: int | None, later: int | None) -> int | None:
+    return later if earlier is None else earlier + (later or 0)
 
 
 def _larger(earlier: int | None, later: int | None) -> int | None:

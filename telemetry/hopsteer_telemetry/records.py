@@ -51,7 +51,10 @@ Path = tuple[Link, ...]
 
 
 class HopSummary(NamedTuple):
-    """What one switch stamped on the packets of one summary."""
+    """What one switch stamped on the packets of one summary.
+
+    `queued_samples` counts those that met a queue of the decoder's `urgent_queue_bytes`.
+    """
 
     switch_id: int | None = None
     ingress_port: int | None = None
@@ -62,6 +65,7 @@ class HopSummary(NamedTuple):
     mean_delay_ns: int | None = None
     speed_bps: int | None = None
     throughput_bps: int | None = None
+    queued_samples: int | None = None
 
     def mean_backlog_bytes(self, traffic_bps: float) -> float | None:
         """The standing queue, from depth or from delay. `traffic_bps` is traffic known to use the link."""
@@ -85,6 +89,7 @@ class QpSummary(NamedTuple):
     """The packets of one QP on one source port and one path, since they were last summarised.
 
     `lost` is a net change. It is negative when packets counted lost earlier have turned up.
+    `queued_gaps` counts the gaps that lie next to a sample that met a queue.
     """
 
     qp: QpKey
@@ -97,6 +102,7 @@ class QpSummary(NamedTuple):
     psn_advance: int = 0
     lost: int | None = None
     gaps: int = 0
+    queued_gaps: int = 0
     reordered: int = 0
     retransmitted: int = 0
     acks: int = 0
@@ -127,17 +133,27 @@ class QpSummary(NamedTuple):
     def path(self) -> Path:
         """The link out of each hop, first hop first."""
         identities = tuple([(hop.switch_id, hop.egress_port) for hop in self.hops])
+        if len(identities) > 1 and identities[-1][1] is None and self._ends_with_the_receiver():
+            identities = identities[:-1]
         return _name_links(identities, self.qp.src if self.echoed else self.qp.dst, self.path_id)
+
+    def _ends_with_the_receiver(self) -> bool:
+        """A Linux host with IOAM enabled stamps packets that it receives, and has no way out to name."""
+        return self.hops[-2].egress_port is not None and self.hops[-1].max_queue_bytes is None
 
     def overflowing_hop(self, queue_bytes: int) -> int | None:
         """The hop whose queue can account for this summary's loss, if one reached `queue_bytes`."""
         rate_bps = self.rate_bps or 0.0
         gap_share = min(1.0, self.gaps / max(self.packets, 1))
         deepest_bytes, found = 0.0, None
-        for index, hop in enumerate(self.hops):
+        for index, hop in enumerate(self.hops[: len(self.path)]):
             peak_bytes = hop.max_backlog_bytes(rate_bps) or 0.0
-            # The packet after each tail drop meets a nearly full queue, which must show in the mean.
-            often_full = (hop.mean_backlog_bytes(rate_bps) or 0.0) >= 0.5 * gap_share * peak_bytes
+            mean_bytes = hop.mean_backlog_bytes(rate_bps) or 0.0
+            if hop.queued_samples is None:
+                # The packet after each tail drop meets a nearly full queue, which must show in the mean.
+                often_full = mean_bytes >= 0.5 * gap_share * peak_bytes
+            else:
+                often_full = mean_bytes >= queue_bytes or 2 * self.queued_gaps >= self.gaps
             if often_full and peak_bytes >= max(queue_bytes, deepest_bytes):
                 deepest_bytes, found = peak_bytes, index
         return found

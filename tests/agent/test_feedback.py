@@ -37,7 +37,7 @@ def pair():
 
 def test_a_datagram_written_from_the_documented_layout_is_accepted():
     def signed(nonce):
-        row = [7, 50_000, 0b101011, 600, 9, 0, 0, 0, -2, *[0] * 8, -1, -1, 101, -1, 11, 5000, 40, *[-1] * 4]
+        row = [7, 50_000, 0b101011, 600, 9, 0, 0, 0, -2, *[0] * 9, -1, -1, 101, -1, 11, 5000, 40, *[-1] * 5]
         addresses = bytes.fromhex("fd00" + "00" * 13 + "01" + "fd00" + "00" * 13 + "02")
         data = (
             b"HS\x01\x01"
@@ -45,7 +45,7 @@ def test_a_datagram_written_from_the_documented_layout_is_accepted():
             + nonce
             + bytes((16, 1))
             + addresses
-            + struct.pack("!28q", *row)
+            + struct.pack("!30q", *row)
         )
         return data + hmac.new(KEY.encode(), data, hashlib.sha256).digest()[:16]
 

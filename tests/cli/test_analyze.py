@@ -194,3 +194,29 @@ def test_unreadable_input_gets_one_line_and_status_2(arguments, message):
     result = hopsteer("analyze", *arguments, "--json", cwd=needs.PROJECT)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
     assert message in result.stderr
+
+
+def test_sprayed_packets_that_overtake_each_other_are_not_loss():
+    rng = Random(1)
+    psns = sorted(range(1, 3000), key=lambda psn: psn + 12 * (psn % 4 == 0) + rng.uniform(0, 3))
+    packets = [ifa.encode_packet(QP4, PORT, send(psn), via_spine(1 + psn % 4)) for psn in [0, *psns, 3000]]
+    document = analyze(capture(packets))
+    assert (document["queue_pairs"][0]["lost"], findings(document)) == (0, [])
+
+
+def test_harmless_bursts_do_not_explain_loss_that_falls_between_them():
+    def packet(qp, psn, spine):
+        return ifa.encode_packet(qp, PORT, send(psn, qp), via_spine(spine, queues=(0, 0, burst(psn))))
+
+    def burst(psn):
+        return 20_000 * (psn % 100 < 5)
+
+    other = QpKey("10.0.0.9", QP4.dst, 9)
+    packets = [packet(other, psn, 2) for psn in range(3000)]
+    packets += [packet(QP4, psn, 1) for psn in range(3000) if psn % 100 != 50]
+    assert findings(analyze(capture(packets))) == [("silent_loss", [(101, 11), (201, 2)])]
+
+
+def test_the_extent_of_a_capture_that_is_out_of_order():
+    document = analyze(pcap_bytes((time_s * 10**9, plain(send(1))) for time_s in (5, 9, 2, 6)))
+    assert (document["first_ns"], document["last_ns"]) == (2 * 10**9, 9 * 10**9)

@@ -14,7 +14,7 @@ def flow(n, spine, *, src=1, leaf=2, queues=(0, 0, 0), packets=1000, lost=0, sec
     hops = tuple(HopSummary(s, 1, port, queue, queue) for (s, port), queue in zip(links, queues, strict=True))
     counts = {"packets": packets, "requests": packets, "samples": packets, "lost": lost, "gaps": max(lost, 0)}
     counts |= {"psn_advance": packets + lost, "request_bytes": 1000 * packets, "hops": hops} | fields
-    qp = QpKey(f"10.1.0.{src}", f"10.{leaf}.0.1", n)
+    qp = QpKey(f"10.1.0.{src}", f"10.{leaf % 256}.{leaf // 256}.1", n)
     return QpSummary(qp, 50_000 + n % 1000, second * SECOND, (second + 1) * SECOND, **counts)
 
 
@@ -49,9 +49,46 @@ def test_an_uplink_first_seen_later_turns_overload_into_collisions():
     assert verdicts(crowds, [flow(0, 3)]) == [("collision", [(101, 11)]), ("collision", [(101, 12)])]
 
 
-def test_a_link_that_queued_briefly_still_had_room():
+def test_standing_queues_on_every_uplink_are_overload_however_uneven():
     crowds = [flow(n, 1 + n % 2, queues=(18_000, 0, 0) if n % 2 else UP) for n in range(4)]
-    assert {cause for cause, _ in verdicts(crowds)} == {"collision"}
+    assert verdicts(crowds) == [("overload", [(101, 11), (101, 12)])]
+
+
+def test_a_qp_that_collides_on_two_uplinks_in_turn_makes_two_collisions():
+    def queued(summary, samples):
+        return summary._replace(hops=(summary.hops[0]._replace(queued_samples=samples), *summary.hops[1:]))
+
+    residents = [queued(flow(spine, spine, queues=UP), 500) for spine in (1, 2)]
+    mover = [queued(flow(3, spine, queues=UP, packets=500), 500) for spine in (1, 2)]
+    assert verdicts(residents + mover) == [("collision", [(101, 11)]), ("collision", [(101, 12)])]
+
+
+def test_a_deep_queue_counts_though_a_long_calm_period_dilutes_its_mean():
+    def diluted(n, queued_samples):
+        summary = flow(n, 1, packets=60_000)._replace(last_ns=60 * SECOND)
+        deep = summary.hops[0]._replace(
+            max_queue_bytes=100_000, mean_queue_bytes=3000, queued_samples=queued_samples
+        )
+        return summary._replace(hops=(deep, *summary.hops[1:]))
+
+    assert verdicts([diluted(1, 2000), diluted(2, 2000)]) == [("collision", [(101, 11)])]
+    assert verdicts([diluted(1, 20), diluted(2, 20)]) == []
+
+
+def test_delay_alone_is_judged_against_all_the_links_traffic():
+    def delayed(summary):
+        blind = [hop._replace(max_queue_bytes=None, mean_queue_bytes=None) for hop in summary.hops]
+        return summary._replace(hops=(blind[0]._replace(mean_delay_ns=5 * 10**6), *blind[1:]))
+
+    assert verdicts([delayed(flow(n, 1)) for n in range(4)]) == [("collision", [(101, 11)])]
+
+
+def test_a_receivers_own_record_is_no_link():
+    def stamped(summary):
+        return summary._replace(hops=(*summary.hops, HopSummary(9, 1)))
+
+    flows = [stamped(flow(n, n, src=n, queues=LAST)) for n in (1, 2)]
+    assert verdicts(flows) == [("incast", [(102, 1)])]
 
 
 def test_a_collision_on_the_way_down():
@@ -105,6 +142,23 @@ def test_silent_loss_names_all_the_links_that_cannot_be_told_apart():
 def test_two_bad_spines_are_not_blamed_on_the_link_that_they_share():
     flows = [flow(1, 1, lost=30), flow(2, 2, lost=28), flow(3, 3)]
     assert verdicts(flows) == [("silent_loss", [(101, 11), (201, 2)]), ("silent_loss", [(101, 12), (202, 2)])]
+
+
+def test_clean_traffic_before_a_fault_began_does_not_clear_the_link():
+    before = [flow(3, 1, leaf=3, packets=50_000), flow(4, 1, src=2, packets=50_000)]
+    during = [flow(1, 1, lost=100, second=5), flow(2, 2, second=5)]
+    assert verdicts(before, during) == [("silent_loss", [(101, 11), (201, 2)])]
+
+
+def test_heavy_loss_is_reported_even_when_clean_paths_cross_all_its_links():
+    clean = [flow(2, 2, packets=50_000), flow(3, 1, src=2, packets=50_000)]
+    assert verdicts([flow(1, 1, lost=200), *clean]) == [("silent_loss", [(101, 11), (201, 2)])]
+
+
+def test_a_thousand_lossy_links_are_each_named():
+    flows = [flow(n, 1 + n % 2, leaf=n // 2 + 1000, lost=30 * (n % 2)) for n in range(2000)]
+    flows.append(flow(2000, 2, leaf=2, packets=10**6))
+    assert verdicts(flows) == [("silent_loss", [(202, leaf)]) for leaf in range(1000, 2000)]
 
 
 def test_a_senders_own_link_is_a_suspect_though_no_hop_names_it():

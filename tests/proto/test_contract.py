@@ -24,11 +24,11 @@ SUMMARIES = st.builds(
     st.just(1000),
     *[COUNT] * 4,
     st.none() | st.integers(-99, 99),
-    *[COUNT] * 8,
+    *[COUNT] * 9,
     *[st.none() | COUNT] * 2,
     *[st.booleans()] * 3,
     st.sampled_from([None, "ifa", "ioam", "hpcc"]),
-    st.lists(st.builds(HopSummary, *[st.none() | COUNT] * 9), max_size=4).map(tuple),
+    st.lists(st.builds(HopSummary, *[st.none() | COUNT] * 10), max_size=4).map(tuple),
 )
 
 

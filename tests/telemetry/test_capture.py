@@ -88,6 +88,12 @@ def test_pcapng_sections_interfaces_and_other_blocks():
     assert essentials(data) == ([(4, 0, first_ns, 1_800_000_000_500_000_000)], [])
 
 
+def test_an_interfaces_time_offset_is_added():
+    interface = block("<", 1, struct.pack("<HHIHHq", 1, 0, 0, 14, 8, 1000))
+    data = section("<") + interface + packet_block("<", 5, plain(send(1)))
+    assert [summary.first_ns for summary in read_capture(data)[0].drain()] == [1000 * 10**9 + 5000]
+
+
 def test_drops_by_the_capture_tool_are_a_warning():
     statistics = block("<", 5, bytes(12) + struct.pack("<HHQ", 5, 8, 1234))
     assert "dropped 1,234 packets" in essentials(pcapng("<") + statistics)[1][0]

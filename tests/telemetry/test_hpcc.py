@@ -31,8 +31,8 @@ def test_hops_have_queues_but_no_names():
     summary = only_summary([crafted([HPCCHop(VECTOR), HPCCHop(speed=4)], path_id=0xABC)], hpcc=True)
     assert (summary.hop_format, summary.path_id, summary.echoed) == ("hpcc", 0xABC, False)
     assert summary.hops == (
-        HopSummary(None, None, None, 634_880, 634_880, 50_790, 50_790, 100 * G),
-        HopSummary(None, None, None, 0, 0, 0, 0, 400 * G),
+        HopSummary(None, None, None, 634_880, 634_880, 50_790, 50_790, 100 * G, None, 1),
+        HopSummary(None, None, None, 0, 0, 0, 0, 400 * G, None, 0),
     )
 
 
@@ -70,7 +70,9 @@ def test_a_cnp_without_the_header_still_reads():
 
 def test_an_unknown_speed_code_leaves_utilisation_unknown():
     frames = [crafted([HPCCHop(speed=9, timestamp=t, tx_bytes=t, queue_length=1)]) for t in (0, 1000)]
-    assert only_summary(frames, hpcc=True).hops == (HopSummary(max_queue_bytes=80, mean_queue_bytes=80),)
+    assert only_summary(frames, hpcc=True).hops == (
+        HopSummary(max_queue_bytes=80, mean_queue_bytes=80, queued_samples=0),
+    )
 
 
 def test_time_and_byte_counters_may_both_wrap():

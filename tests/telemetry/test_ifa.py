@@ -27,7 +27,7 @@ def encoded(hops, psn=0, **options):
 def test_a_record_spelled_out_from_the_table():
     record = bytes.fromhex("1abcde40 6005 0001 0011 0022 0000 03e8 0000 2710 0001 0000 0000 0010 0000 0fff")
     assert only_summary([crafted([IFAHop(record)])]).hops == (
-        HopSummary(0xABCDE, 0x22, 0x11, 16 * 256, 16 * 256, 10_000, 10_000, 400 * G, None),
+        HopSummary(0xABCDE, 0x22, 0x11, 16 * 256, 16 * 256, 10_000, 10_000, 400 * G, None, 0),
     )
 
 
@@ -38,8 +38,8 @@ def test_scapy_packets_decode_with_the_first_hop_first(ip):
     summary = only_summary([crafted([newest, oldest], ip=ip)])
     assert (summary.hop_format, summary.qp.dest_qp, summary.udp_sport) == ("ifa", 9, PORT)
     assert summary.hops == (
-        HopSummary(1, 10, 11, 768, 768, 700, 700, 100 * G),
-        HopSummary(2, 20, 21, 0, 0, 0, 0, 25 * G),
+        HopSummary(1, 10, 11, 768, 768, 700, 700, 100 * G, None, 0),
+        HopSummary(2, 20, 21, 0, 0, 0, 0, 25 * G, None, 0),
     )
 
 

@@ -67,6 +67,18 @@ def test_a_go_back_n_sender_loses_exactly_what_was_dropped(seed):
     assert only_summary(sends(psns)).lost == len(dropped)
 
 
+def test_a_capture_that_shows_each_frame_twice_still_shows_go_back_n_loss():
+    assert only_summary(sends(psn for psn in [1, 2, 4, 5, 3, 4, 5, 6] for _ in range(2))).lost == 1
+
+
+def test_a_lost_read_of_one_packet_is_counted():
+    assert only_summary([read(psn, 1024) for psn in (0, 1, 2, 4, 5)]).lost == 1
+
+
+def test_a_late_read_fills_every_psn_that_it_uses():
+    assert only_summary([*sends([0, 5]), read(1, 4096), *sends([6])]).lost == 0
+
+
 def test_holes_are_not_confused_with_psns_one_window_later():
     summary = only_summary(sends([0, *range(2, 8200), 8193]))
     assert (summary.lost, summary.reordered, summary.retransmitted) == (1, 0, 1)

@@ -9,7 +9,7 @@ from hopsteer_controller.diagnosis import wording
 from hopsteer_controller.diagnosis.link_table import LinkTable
 from hopsteer_controller.diagnosis.period import Group, LinkLoad, Period
 from hopsteer_proto.records import MAX_LISTED_QUEUE_PAIRS, Cause, Finding
-from hopsteer_runtime.units import SECOND_NS
+from hopsteer_runtime.units import MS_NS, SECOND_NS
 from hopsteer_telemetry import Link, QpKey
 
 _ACTIVE_FOR_NS = 2 * SECOND_NS
@@ -18,6 +18,11 @@ _MIN_OVERFLOW_GAPS = 3
 _MAX_ENDED_FINDINGS = 1000
 _MAX_SCENES = 32
 _FULL_SHARE = 0.3
+_MOSTLY_QUEUED = 0.75
+# A deep queue counts even when calm minutes around it dilute its mean, if it lasted this long.
+_DEEP_FACTOR = 4
+_LEAST_QUEUED_NS = 50 * MS_NS
+_LEAST_QUEUED_SHARE = 0.05
 # Two or more uplinks would take five hash draws the same way at most one time in sixteen.
 _DRAWS_THAT_IMPLY_ONE_PATH = 5
 
@@ -54,13 +59,30 @@ class _Episode:
             many_draws=len(load.hash_inputs) >= _DRAWS_THAT_IMPLY_ONE_PATH,
             equally_full=equally_full,
         )
-        self.scenes[scene] += 1 + round(load.backlog_bytes.total)
+        self.scenes[scene] += 1 + round(load.backlog_bytes * load.samples)
         if len(self.scenes) > _MAX_SCENES:
             del self.scenes[self.scenes.most_common()[-1][0]]
         self.queue_pairs.update(load.rates_bps)
         self.max_queue_bytes = max(self.max_queue_bytes, load.max_queue_bytes or 0)
         self.max_delay_ns = max(self.max_delay_ns, load.max_delay_ns or 0)
         self.lost += load.overflow_lost
+
+
+def _full_throughout(loads: dict[Link, LinkLoad]) -> frozenset[Link]:
+    """Where a QP has moved between congested links, they may have been full in turn and not together."""
+    uses = Counter(qp for load in loads.values() for qp in load.rates_bps)
+    if max(uses.values(), default=1) == 1:
+        return frozenset(loads)
+    least_bytes = _FULL_SHARE * max(load.backlog_bytes for load in loads.values())
+    return frozenset(
+        link
+        for link, load in loads.items()
+        if (
+            load.backlog_bytes >= least_bytes
+            if load.queued_samples is None
+            else load.queued_samples >= _MOSTLY_QUEUED * load.samples
+        )
+    )
 
 
 class CongestionTracker:
@@ -78,23 +100,29 @@ class CongestionTracker:
         if self._remember_ns is not None:
             over = [link for link, e in self._episodes.items() if now_ns - e.judged_ns > self._remember_ns]
             self._ended += self._findings_of([self._episodes.pop(link) for link in over], now_ns)
-        groups: dict[Group | None, dict[Link, int]] = {}
+        groups: dict[Group | None, dict[Link, LinkLoad]] = {}
         for link, load in period.links.items():
-            if self._is_congested(load):
-                groups.setdefault(load.group, {})[link] = load.backlog_bytes.value or 0
-        for group, backlogs in groups.items():
-            # A link that queued for only a small part of the period had room for the rest of it.
-            least_bytes = _FULL_SHARE * max(backlogs.values())
-            full = frozenset(link for link in backlogs if group and backlogs[link] >= least_bytes)
-            for link in backlogs:
+            if self._is_congested(load, period):
+                groups.setdefault(load.group, {})[link] = load
+        for group, loads in groups.items():
+            full = _full_throughout(loads) if group else frozenset()
+            for link, load in loads.items():
                 episode = self._episodes.setdefault(link, _Episode(link, group, period.first_ns or 0))
-                episode.add(period.links[link], full)
+                episode.add(load, full)
                 episode.last_ns, episode.judged_ns = period.last_ns, now_ns
-        return {link for backlogs in groups.values() for link in backlogs}
+        return {link for loads in groups.values() for link in loads}
 
-    def _is_congested(self, load: LinkLoad) -> bool:
-        standing = load.samples >= _MIN_SAMPLES and (load.backlog_bytes.value or 0) >= self._queue_bytes
-        return standing or min(load.overflow_gaps, load.overflow_lost) >= _MIN_OVERFLOW_GAPS
+    def _is_congested(self, load: LinkLoad, period: Period) -> bool:
+        if load.samples >= _MIN_SAMPLES and load.backlog_bytes >= self._queue_bytes:
+            return True
+        if min(load.overflow_gaps, load.overflow_lost) >= _MIN_OVERFLOW_GAPS:
+            return True
+        span_ns = min(period.last_ns - (period.first_ns or 0), 20 * SECOND_NS)
+        return (
+            (load.queued_samples or 0) >= _MIN_SAMPLES
+            and (load.max_queue_bytes or 0) >= _DEEP_FACTOR * self._queue_bytes
+            and load.queued_ns >= max(_LEAST_QUEUED_NS, _LEAST_QUEUED_SHARE * span_ns)
+        )
 
     def findings(self, now_ns: int) -> list[Finding]:
         return [*self._findings_of(self._episodes.values(), now_ns), *self._ended]
@@ -133,7 +161,7 @@ class CongestionTracker:
             [self._links.name(link) for link in links],
             queue_pairs,
             to_host=first.group is None,
-            roomy_alternatives=next(filter(None, roomy), 0),
+            roomy_alternatives=next(filter(None, roomy), 0) if alternatives else None,
         ) + wording.queue_evidence(
             max_queue_bytes=max(episode.max_queue_bytes for episode in episodes),
             max_delay_ns=max(episode.max_delay_ns for episode in episodes),

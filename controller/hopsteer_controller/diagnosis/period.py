@@ -30,11 +30,14 @@ class LinkLoad:
     far_end: str | None
     group: Group | None
     samples: int = 0
+    queued_samples: int | None = None
+    # The longest that any one QP met a queue here.
+    queued_ns: float = 0.0
+    speed_bps: int | None = None
     max_queue_bytes: int | None = None
     max_delay_ns: int | None = None
     queue_bytes: _Mean = field(default_factory=_Mean)
     delay_ns: _Mean = field(default_factory=_Mean)
-    backlog_bytes: _Mean = field(default_factory=_Mean)
     throughput_bps: _Mean = field(default_factory=_Mean)
     rates_bps: dict[QpKey, float] = field(default_factory=dict)
     hash_inputs: set[tuple[str, str, int]] = field(default_factory=set)
@@ -45,7 +48,11 @@ class LinkLoad:
         self.samples += summary.samples
         self.queue_bytes.add(hop.mean_queue_bytes, summary.samples)
         self.delay_ns.add(hop.mean_delay_ns, summary.samples)
-        self.backlog_bytes.add(hop.mean_backlog_bytes(rate_bps), summary.samples)
+        self.speed_bps = hop.speed_bps or self.speed_bps
+        if hop.queued_samples is not None and summary.samples:
+            self.queued_samples = (self.queued_samples or 0) + hop.queued_samples
+            span_ns = summary.last_ns - summary.first_ns
+            self.queued_ns = max(self.queued_ns, span_ns * hop.queued_samples / summary.samples)
         self.throughput_bps.add(hop.throughput_bps, summary.samples)
         if hop.max_queue_bytes is not None:
             self.max_queue_bytes = max(hop.max_queue_bytes, self.max_queue_bytes or 0)
@@ -57,6 +64,16 @@ class LinkLoad:
         ):
             self.rates_bps[summary.qp] = rate_bps or self.rates_bps.get(summary.qp, 0.0)
             self.hash_inputs.add((summary.qp.src, summary.qp.dst, summary.udp_sport))
+
+    @property
+    def backlog_bytes(self) -> float:
+        """The mean queue. Where only delay is known, all the traffic seen on the link waits that long."""
+        whole = HopSummary(
+            mean_queue_bytes=self.queue_bytes.value,
+            mean_delay_ns=self.delay_ns.value,
+            speed_bps=self.speed_bps,
+        )
+        return whole.mean_backlog_bytes(sum(self.rates_bps.values())) or 0.0
 
 
 @dataclass(slots=True)
@@ -70,6 +87,8 @@ class PathLoss:
     first_loss_ns: int | None = None
     last_loss_ns: int = 0
     queues_unseen: bool = False
+    first_ns: int = 0
+    last_ns: int = 0
 
 
 class Period:
@@ -104,7 +123,8 @@ class Period:
             return
         loss = self.paths.get((summary.qp.src, path))
         if loss is None:
-            loss = self.paths[summary.qp.src, path] = PathLoss()
+            loss = self.paths[summary.qp.src, path] = PathLoss(first_ns=summary.first_ns)
+        loss.first_ns, loss.last_ns = min(loss.first_ns, summary.first_ns), max(loss.last_ns, summary.last_ns)
         loss.delivered += summary.requests
         loss.lost += lost
         loss.gaps += summary.gaps

@@ -16,12 +16,17 @@ _MAX_ENDED = 1000
 _CLEARING_EXPECTED_LOSSES = 14
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Incident:
     suspects: frozenset[Suspect]
     finding: Finding
     loss_ratio: float
     clean_run: dict[Suspect, int] = field(default_factory=dict)
+
+    @property
+    def is_repaired(self) -> bool:
+        shortest_run = min(self.clean_run.get(suspect, 0) for suspect in self.suspects)
+        return shortest_run * self.loss_ratio >= _CLEARING_EXPECTED_LOSSES
 
 
 class SilentLossTracker:
@@ -61,7 +66,8 @@ class SilentLossTracker:
         if route not in self._evidence and len(self._evidence) >= MAX_ROUTES:
             self.shed += 1
             return False
-        total = self._evidence.setdefault(route, PathLoss())
+        total = self._evidence.setdefault(route, PathLoss(first_ns=loss.first_ns))
+        total.last_ns = max(total.last_ns, loss.last_ns)
         total.delivered += loss.delivered
         total.lost += loss.lost
         total.gaps += loss.gaps
@@ -81,18 +87,24 @@ class SilentLossTracker:
                 total.gaps - loss.gaps,
             )
             if gaps > 0:
-                self._evidence[route] = replace(total, delivered=delivered, lost=lost, gaps=gaps)
+                self._evidence[route] = replace(
+                    total, delivered=delivered, lost=lost, gaps=gaps, first_ns=loss.last_ns
+                )
             elif delivered > 0 or lost:
-                self._evidence[route] = PathLoss(delivered, lost)
+                self._evidence[route] = PathLoss(
+                    delivered, lost, first_ns=loss.last_ns, last_ns=total.last_ns
+                )
 
     def _judge(self, *, evidence_since_ns: int) -> None:
         self._unjudged = False
-        earlier, self._incidents = self._incidents, []
+        earlier, by_suspect = dict.fromkeys(self._incidents), self._incidents_by_suspect()
+        self._incidents = []
         for blame in locate_loss(self._evidence):
             incident = self._incident(blame)
-            known = next((known for known in earlier if known.suspects & blame.suspects), None)
+            related = (known for s in sorted(blame.suspects, key=str) for known in by_suspect.get(s, ()))
+            known = next((known for known in related if known in earlier), None)
             if known is not None:
-                earlier.remove(known)
+                del earlier[known]
                 if incident.finding.last_ns <= known.finding.last_ns and not blame.suspects < known.suspects:
                     incident = known  # fading evidence must not blur a sharper answer
                 first_ns = min(incident.finding.first_ns, known.finding.first_ns)
@@ -104,19 +116,26 @@ class SilentLossTracker:
         # The rest have either been refuted by the same evidence, and go, or outlived it, and stay.
         self._incidents += [known for known in earlier if known.finding.first_ns < evidence_since_ns]
 
+    def _incidents_by_suspect(self) -> dict[Suspect, list[_Incident]]:
+        by_suspect: dict[Suspect, list[_Incident]] = {}
+        for incident in self._incidents:
+            for suspect in incident.suspects:
+                by_suspect.setdefault(suspect, []).append(incident)
+        return by_suspect
+
     def _clear_repaired(self, paths: dict[Route, PathLoss]) -> None:
-        for incident in list(self._incidents):
-            crossings = [
-                (s, loss) for r, loss in paths.items() for s in suspects_on(r) if s in incident.suspects
-            ]
-            for suspect, loss in crossings:
-                incident.clean_run[suspect] = incident.clean_run.get(suspect, 0) + loss.delivered
-            incident.clean_run.update({suspect: 0 for suspect, loss in crossings if loss.lost > 0})
-            shortest_run = min(incident.clean_run.get(suspect, 0) for suspect in incident.suspects)
-            if shortest_run * incident.loss_ratio >= _CLEARING_EXPECTED_LOSSES:
-                self._incidents.remove(incident)
-                self._ended.append(replace(incident.finding, active=False))
-                self._discard_evidence(incident.suspects)
+        by_suspect = self._incidents_by_suspect()
+        crossings = [
+            (s, loss) for route, loss in paths.items() for s in by_suspect.keys() & suspects_on(route)
+        ]
+        for suspect, loss in sorted(crossings, key=lambda crossing: crossing[1].lost > 0):
+            for incident in by_suspect[suspect]:
+                run = incident.clean_run.get(suspect, 0) + loss.delivered
+                incident.clean_run[suspect] = 0 if loss.lost > 0 else run
+        if repaired := [incident for incident in self._incidents if incident.is_repaired]:
+            self._incidents = [incident for incident in self._incidents if not incident.is_repaired]
+            self._ended += [replace(incident.finding, active=False) for incident in repaired]
+            self._discard_evidence(frozenset().union(*(incident.suspects for incident in repaired)))
 
     def _discard_evidence(self, suspects: frozenset[Suspect]) -> None:
         for route in [route for route in self._evidence if not suspects.isdisjoint(suspects_on(route))]:

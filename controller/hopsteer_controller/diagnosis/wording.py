@@ -25,7 +25,7 @@ def congestion(
     queue_pairs: Sequence[QpKey],
     *,
     to_host: bool,
-    roomy_alternatives: int,
+    roomy_alternatives: int | None,
 ) -> str:
     place, sharers = _listed(links, "and"), count_of(len(queue_pairs), "QP")
     if cause is Cause.INCAST:
@@ -38,7 +38,7 @@ def congestion(
         )
         unseen = (
             ""
-            if roomy_alternatives
+            if roomy_alternatives is not None
             else " No parallel link carried telemetry; if there is none, this is overload."
         )
         return f"Collision on {place}: {sharers} hashed onto this link{room}.{unseen}"

@@ -318,6 +318,7 @@ class SummaryColumns(_message.Message):
     PSN_ADVANCE_FIELD_NUMBER: _builtins.int
     LOST_FIELD_NUMBER: _builtins.int
     GAPS_FIELD_NUMBER: _builtins.int
+    QUEUED_GAPS_FIELD_NUMBER: _builtins.int
     REORDERED_FIELD_NUMBER: _builtins.int
     RETRANSMITTED_FIELD_NUMBER: _builtins.int
     ACKS_FIELD_NUMBER: _builtins.int
@@ -337,6 +338,7 @@ class SummaryColumns(_message.Message):
     HOP_MEAN_DELAY_NS_FIELD_NUMBER: _builtins.int
     HOP_SPEED_BPS_FIELD_NUMBER: _builtins.int
     HOP_THROUGHPUT_BPS_FIELD_NUMBER: _builtins.int
+    HOP_QUEUED_SAMPLES_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """`src` and `dst` index this list."""
@@ -371,6 +373,10 @@ class SummaryColumns(_message.Message):
 
     @_builtins.property
     def gaps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def queued_gaps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Gaps next to a sample that met a queue of the agent's `queue_bytes`."""
+
     @_builtins.property
     def reordered(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """A net change: negative when late packets prove to have been retransmissions."""
@@ -411,6 +417,8 @@ class SummaryColumns(_message.Message):
     def hop_speed_bps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def hop_throughput_bps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def hop_queued_samples(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
@@ -427,6 +435,7 @@ class SummaryColumns(_message.Message):
         psn_advance: _abc.Iterable[_builtins.int] | None = ...,
         lost: _abc.Iterable[_builtins.int] | None = ...,
         gaps: _abc.Iterable[_builtins.int] | None = ...,
+        queued_gaps: _abc.Iterable[_builtins.int] | None = ...,
         reordered: _abc.Iterable[_builtins.int] | None = ...,
         retransmitted: _abc.Iterable[_builtins.int] | None = ...,
         acks: _abc.Iterable[_builtins.int] | None = ...,
@@ -446,10 +455,11 @@ class SummaryColumns(_message.Message):
         hop_mean_delay_ns: _abc.Iterable[_builtins.int] | None = ...,
         hop_speed_bps: _abc.Iterable[_builtins.int] | None = ...,
         hop_throughput_bps: _abc.Iterable[_builtins.int] | None = ...,
+        hop_queued_samples: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acks", b"acks", "addresses", b"addresses", "cnps", b"cnps", "dest_qp", b"dest_qp", "dst", b"dst", "ecn_marked", b"ecn_marked", "flags", b"flags", "gaps", b"gaps", "hop_egress_port", b"hop_egress_port", "hop_ingress_port", b"hop_ingress_port", "hop_max_delay_ns", b"hop_max_delay_ns", "hop_max_queue_bytes", b"hop_max_queue_bytes", "hop_mean_delay_ns", b"hop_mean_delay_ns", "hop_mean_queue_bytes", b"hop_mean_queue_bytes", "hop_speed_bps", b"hop_speed_bps", "hop_switch_id", b"hop_switch_id", "hop_throughput_bps", b"hop_throughput_bps", "hops", b"hops", "lost", b"lost", "naks", b"naks", "packets", b"packets", "path_id", b"path_id", "peer_qp", b"peer_qp", "psn_advance", b"psn_advance", "reordered", b"reordered", "request_bytes", b"request_bytes", "requests", b"requests", "retransmitted", b"retransmitted", "samples", b"samples", "span_ns", b"span_ns", "src", b"src", "udp_sport", b"udp_sport"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acks", b"acks", "addresses", b"addresses", "cnps", b"cnps", "dest_qp", b"dest_qp", "dst", b"dst", "ecn_marked", b"ecn_marked", "flags", b"flags", "gaps", b"gaps", "hop_egress_port", b"hop_egress_port", "hop_ingress_port", b"hop_ingress_port", "hop_max_delay_ns", b"hop_max_delay_ns", "hop_max_queue_bytes", b"hop_max_queue_bytes", "hop_mean_delay_ns", b"hop_mean_delay_ns", "hop_mean_queue_bytes", b"hop_mean_queue_bytes", "hop_queued_samples", b"hop_queued_samples", "hop_speed_bps", b"hop_speed_bps", "hop_switch_id", b"hop_switch_id", "hop_throughput_bps", b"hop_throughput_bps", "hops", b"hops", "lost", b"lost", "naks", b"naks", "packets", b"packets", "path_id", b"path_id", "peer_qp", b"peer_qp", "psn_advance", b"psn_advance", "queued_gaps", b"queued_gaps", "reordered", b"reordered", "request_bytes", b"request_bytes", "requests", b"requests", "retransmitted", b"retransmitted", "samples", b"samples", "span_ns", b"span_ns", "src", b"src", "udp_sport", b"udp_sport"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

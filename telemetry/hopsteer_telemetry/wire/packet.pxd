@@ -111,7 +111,7 @@ cdef struct Options:
     bint hpcc
     int64_t hpcc_multiplier
     int64_t queue_unit_bytes[4]  # by HopFormat
-    int64_t urgent_queue_bytes
+    int64_t deep_queue_units[4]  # by format
     int64_t urgent_delay_ns
 
 
