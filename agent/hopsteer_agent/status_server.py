@@ -5,7 +5,7 @@ import json
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from hopsteer_agent.move_log import describe_evidence
@@ -60,11 +60,11 @@ async def serve_status(path: Path, steering: Steering, overview: Callable[[], di
         await writer.drain()
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(OSError, ValueError):
+        # Python 3.11 logs a traceback for a handler that ends cancelled.
+        with closing(writer), suppress(OSError, ValueError, asyncio.CancelledError):
             async with asyncio.timeout(_TIMEOUT_S):
                 if (await reader.readline()).strip() == b"status":
                     await write_status(writer)
-        writer.close()
 
     # Job labels and peers are other users' business, so this socket is the agent's owner's alone.
     server = await asyncio.start_unix_server(answer, sock=listen_on(path, socket.SOCK_STREAM, mode=0o600))

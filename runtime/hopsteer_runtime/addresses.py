@@ -44,6 +44,8 @@ def parse_ip_endpoint(text: str) -> Endpoint:
 
 def check_grpc_target(text: str) -> str:
     """Accepts HOST:PORT or unix:PATH."""
+    if text.strip() == "unix:":
+        raise ValueError("unix: needs a path after it")
     return text if text.startswith("unix:") else str(parse_endpoint(text))
 
 

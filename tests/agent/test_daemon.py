@@ -120,6 +120,40 @@ def test_an_active_agent_moves_the_qp_and_logs_its_evidence(start):
     assert f"[red]4711  {good_port}  101:12 > 102:1" in table
 
 
+def test_one_bad_qp_is_refused_with_a_reason_and_spoils_no_other(start):
+    rig, closed = start(), Sender()
+    mislabelled = [rig.client.add(rig.sender, dest_qp=100 + n, job="x" * 129) for n in range(40)]
+    gone = rig.client.add(closed, dest_qp=99)
+    closed.close()
+    rig.register()
+    rig.register()  # adding a QP twice is harmless
+    eventually(lambda: rig.client.poll() or len(rig.client.refusals) == 41)
+    assert "128 characters" in rig.client.refusals[mislabelled[0]]
+    assert (rig.client.refusals[gone], rig.client.registered) == ("its socket is closed", {QP})
+
+
+def test_removing_many_qps_at_once_keeps_the_rest(start):
+    rig = start()
+    queue_pairs = [rig.client.add(rig.sender, dest_qp=n) for n in range(1200)]
+    eventually(lambda: [rig.client.poll() for _ in range(99)] and len(rig.client.registered) == 1200)
+    for qp in queue_pairs[:1000]:
+        rig.client.remove(qp)
+    assert len(rig.client.registered) == 200
+
+    def steerable():
+        rig.client.poll()
+        return sum(row["steerable"] for row in read_status(rig.agent.folder)["queue_pairs"])
+
+    eventually(lambda: steerable() == 200)
+
+
+def test_stopping_with_a_status_client_connected_is_quiet(folder):
+    with socket.socket(socket.AF_UNIX) as idle, Agent(folder, "--no-capture", "--address", QP.src) as agent:
+        idle.connect(str(folder / "status.sock"))
+        read_status(folder)
+    assert "Error" not in agent.log
+
+
 def test_the_default_mode_is_shadow(start):
     rig = start()
     rig.register()

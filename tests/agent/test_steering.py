@@ -165,6 +165,27 @@ def test_one_black_hole_among_eight_paths_is_found_and_left():
     assert 5 not in fabric.placement()
 
 
+def test_a_qp_that_starts_in_a_black_hole_leaves_it():
+    fabric = ToyFabric()
+    fabric.loss[uplink(0)] = 1
+    victim = fabric.add(1, 1, spine=0)
+    fabric.run(8)
+    assert len(victim.moves_ms) == 1
+    assert fabric.placement() != [0]
+
+
+def test_one_held_back_summary_does_not_make_an_obedient_job_unsteerable():
+    fabric, flow = lone_victim()
+    old_port = flow.port
+    while not flow.moves_ms:
+        fabric.run(0.01)
+    fabric.flows.clear()
+    fabric.run(2.5)
+    fabric.agents[flow.qp.src].observe(QpSummary(flow.qp, old_port, packets=3), fabric.now_ns)
+    fabric.run(1)
+    assert fabric.entry(flow).unsteerable is None
+
+
 def test_a_peer_that_goes_silent_is_no_black_hole():
     fabric = ToyFabric()
     fabric.add(1, 1, spine=0)

@@ -225,3 +225,10 @@ def test_tls(folder):
     flags = ("--state-dir", folder / "c", "--grpc", "127.0.0.1:0", "--tls-cert", key, "--tls-key", cert)
     swapped = hopsteer("controller", *flags)
     assert (swapped.returncode, "not a PEM certificate" in swapped.stderr) == (2, True)
+
+
+def test_a_second_controller_cannot_take_a_live_unix_socket(folder):
+    target = f"unix:{folder}/grpc.sock"
+    with Controller(folder / "first", "--grpc", target):
+        second = hopsteer("controller", "--grpc", target, "--state-dir", folder / "second", timeout=20)
+    assert (second.returncode, "in use" in second.stderr) == (1, True)

@@ -1,3 +1,4 @@
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -6,7 +7,10 @@ from hopsteer_runtime.addresses import is_local
 from hopsteer_runtime.backoff import Backoff
 from hopsteer_runtime.bounded import BoundedQueue, LruTable
 from hopsteer_runtime.budget import TokenBucket
+from hopsteer_runtime.errors import HopsteerError
+from hopsteer_runtime.output_file import open_output
 from hopsteer_runtime.units import format_bytes, format_duration, format_share
+from tests.support import needs
 
 
 def test_backoff_grows_to_its_cap_with_jitter_and_resets():
@@ -56,3 +60,9 @@ def test_quantities_for_people():
     ]
     assert [format_duration(n) for n in (1500, 7200 * 10**9)] == ["1.5 us", "7,200 s"]
     assert [format_share(n) for n in (0.2, 0.000_12, 2e-7)] == ["20.0%", "0.012%", "0.00002%"]
+
+
+@needs.linux
+def test_a_full_disk_is_an_error_that_names_the_file():
+    with pytest.raises(HopsteerError, match="/dev/full: No space"), open_output(Path("/dev/full")) as stream:
+        stream.write(b"x")

@@ -35,6 +35,7 @@ class ActuatorClient:
         self._path = path
         self._queue_pairs: dict[QpKey, tuple[SteerableQp, dict[str, object]]] = {}
         self._unsent: list[QpKey] = []
+        self._removed: list[QpKey] = []
         self._unanswered: set[QpKey] = set()
         self._socket: socket.socket | None = None
         self._retry_at = 0.0
@@ -47,6 +48,8 @@ class ActuatorClient:
             canonical_ip(target.socket.getpeername()[0]),
             dest_qp,
         )
+        if len(json.dumps(job)) > MAX_MESSAGE_BYTES - 256:
+            raise ValueError("the job label is too long")
         self._queue_pairs[qp] = (target, {"job": job, "local_qp": local_qp})
         self._unsent.append(qp)
         return qp
@@ -55,10 +58,10 @@ class ActuatorClient:
         del self._queue_pairs[qp]
         self.registered.discard(qp)
         self.refusals.pop(qp, None)
-        try:
-            self._send({"type": "unregister"} | qp._asdict())
-        except OSError:
-            self.close()
+        if self._socket is not None:
+            self._removed.append(qp)
+            with suppress(OSError):  # the next poll tries again, or finds the agent gone
+                self._unregister_some()
 
     def close(self) -> None:
         if self._socket is not None:
@@ -66,6 +69,7 @@ class ActuatorClient:
         self._socket = None
         self.registered.clear()
         self._unanswered.clear()
+        self._removed.clear()
 
     def poll(self) -> None:
         try:
@@ -74,15 +78,14 @@ class ActuatorClient:
                 self._connect()
                 self._unsent = list(self._queue_pairs.keys() - self.registered - self._unanswered)
             if self._socket is not None:
-                self._register_some()
+                with suppress(BlockingIOError):
+                    self._unregister_some()
+                    self._register_some()
                 with suppress(BlockingIOError):
                     while self._socket is not None:
                         self._handle(json.loads(self._socket.recv(MAX_MESSAGE_BYTES)))
-        except (
-            OSError,
-            ValueError,
-            KeyError,
-        ):  # an empty read, which means that the agent has gone, is no JSON
+        # An empty read, which means that the agent has gone, is no JSON.
+        except (OSError, ValueError, KeyError):
             self.close()
 
     def _connect(self) -> None:
@@ -92,12 +95,21 @@ class ActuatorClient:
             self._socket.connect(str(self._path))
             self._send({"type": "hello", "version": PROTOCOL_VERSION})
 
+    def _unregister_some(self) -> None:
+        while self._removed:
+            self._send({"type": "unregister"} | self._removed[-1]._asdict())
+            self._removed.pop()
+
     def _register_some(self) -> None:
         while self._unsent and len(self._unanswered) < _REGISTRATIONS_IN_FLIGHT:
             qp = self._unsent.pop()
             if qp in self._queue_pairs:
                 target, labels = self._queue_pairs[qp]
-                fields = {"type": "register", "udp_sport": target.socket.getsockname()[1]}
+                try:
+                    fields = {"type": "register", "udp_sport": target.socket.getsockname()[1]}
+                except OSError:
+                    self.refusals[qp] = "its socket is closed"
+                    continue
                 self._send(fields | qp._asdict() | labels, target.socket.fileno())
                 self._unanswered.add(qp)
 

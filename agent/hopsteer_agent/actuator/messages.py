@@ -1,5 +1,6 @@
 """What a job may send. Unknown fields are ignored, so that newer jobs work with this agent."""
 
+import json
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
@@ -46,5 +47,14 @@ class Acknowledge(_AboutQp):
     error: str | None = Field(default=None, pattern="^E[A-Z0-9]{1,30}$")
 
 
+_QP_KEY = TypeAdapter(QpKey)
 JobMessage = Hello | Register | Unregister | Acknowledge
 JOB_MESSAGE: TypeAdapter[JobMessage] = TypeAdapter(Annotated[JobMessage, Field(discriminator="type")])
+
+
+def qp_named_in(data: bytes) -> QpKey | None:
+    """Lets the refusal of a faulty message say which QP it concerns."""
+    try:
+        return _QP_KEY.validate_python({name: json.loads(data)[name] for name in QpKey._fields})
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None

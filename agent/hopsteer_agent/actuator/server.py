@@ -14,7 +14,14 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from hopsteer_agent.actuator import MAX_MESSAGE_BYTES, PROTOCOL_VERSION
-from hopsteer_agent.actuator.messages import JOB_MESSAGE, Acknowledge, Hello, JobMessage, Register
+from hopsteer_agent.actuator.messages import (
+    JOB_MESSAGE,
+    Acknowledge,
+    Hello,
+    JobMessage,
+    Register,
+    qp_named_in,
+)
 from hopsteer_agent.steering.actions import SetPort
 from hopsteer_agent.steering.engine import RegistrationError, Steering
 from hopsteer_agent.unix_socket import listen_on
@@ -101,7 +108,8 @@ class ActuatorServer:
                     self._handle(connection, JOB_MESSAGE.validate_json(data), descriptors)
             except ValidationError as error:
                 problem = error.errors()[0]
-                self._refuse(connection, ": ".join([*map(str, problem["loc"][1:]), problem["msg"][:200]]))
+                reason = ": ".join([*map(str, problem["loc"][1:]), problem["msg"][:200]])
+                self._refuse(connection, reason, qp_named_in(data))
             finally:
                 for descriptor in descriptors:
                     os.close(descriptor)
@@ -128,6 +136,8 @@ class ActuatorServer:
         qp = message.qp
         try:
             _check_proof(message, descriptors)
+            if qp in connection.queue_pairs:
+                self._release(connection, qp)
             if (
                 sum(len(other.queue_pairs) for other in self._of_user(connection.uid))
                 >= MAX_QUEUE_PAIRS_PER_USER

@@ -15,7 +15,7 @@ from hopsteer_agent.steering.settings import Mode, PolicySettings
 from hopsteer_agent.steering.stays import stay_event
 from hopsteer_runtime.budget import TokenBucket
 from hopsteer_runtime.units import MS_NS, SECOND_NS
-from hopsteer_telemetry import QpKey, QpSummary
+from hopsteer_telemetry import Link, QpKey, QpSummary
 
 _DECISIONS_PER_TICK = 8
 _AGE_EVERY_NS = 5 * SECOND_NS
@@ -62,13 +62,13 @@ class Steering:
         entry.failed_moves = entry.held_until_ns = 0
         if local_qp is not None:
             self._by_local_qp[qp.src, local_qp] = entry
-        self._prober.add_queue_pair(entry.paths)
+        self._prober.add_queue_pair(entry.paths, unseen_port=None if entry.route else udp_sport)
 
     def unregister(self, qp: QpKey, now_ns: int) -> None:
         entry = self.table.entries.get(qp)
         if entry is not None and entry.registered:
             self._moves.fail(qp, "the job has gone", now_ns)
-            self._prober.remove_queue_pair(entry.paths)
+            self._prober.remove_queue_pair(entry.paths, entry.udp_sport)
             if entry.local_qp is not None:
                 self._by_local_qp.pop((qp.src, entry.local_qp), None)
             entry.registered, entry.job, entry.unsteerable = False, None, NOT_REGISTERED
@@ -116,6 +116,8 @@ class Steering:
         if route is None:  # no packet in this summary was stamped
             same_port = entry.udp_sport == summary.udp_sport
             route = entry.route if same_port else entry.paths.by_port.get(summary.udp_sport)
+        if entry.route is None:
+            self._prober.note_answer(entry.paths, summary.udp_sport)
         entry.place(route, rate_bps)
         entry.udp_sport, entry.confirmed = summary.udp_sport, True
         if entry not in self._on_agenda:
@@ -133,7 +135,7 @@ class Steering:
         else:
             route = paths.routes[summary.path]
         if summary.samples:
-            for record, hop in zip(route.links, summary.hops, strict=True):
+            for record, hop in zip(route.links, summary.hops, strict=False):
                 record.observe(hop, rate_bps, now_ns, self._settings.queue_bytes)
         if summary.lost is not None:
             self._count_loss(route, summary, summary.lost, now_ns)
@@ -179,18 +181,23 @@ class Steering:
             self._on_agenda.discard(entry)
             self._decide(entry, now_ns)
         self._actions.probes, black_holes = self._prober.plan(now_ns)
-        for route in black_holes:
-            self._leave_black_hole(route, now_ns)
+        for paths, port in black_holes:
+            self._leave_black_hole(paths, port, now_ns)
         if now_ns - self._aged_ns >= _AGE_EVERY_NS:
             self._aged_ns = now_ns
             self.table.age(now_ns, path_lifetime_ns=self._settings.path_lifetime_s * SECOND_NS)
         actions, self._actions = self._actions, Actions()
         return actions
 
-    def _leave_black_hole(self, route: Route, now_ns: int) -> None:
+    def _leave_black_hole(self, paths: PathMap, port: int, now_ns: int) -> None:
+        unseen = (Link(None, None, f"the unseen path of port {port} to {paths.dst}"),)
+        route = paths.by_port.get(port) or Route(unseen, self.links.along(unseen), port, ends_at_host=False)
+        route.black_holed = True
         for record in route.links:
             record.suspect(0.5)
         for entry in self.table.entries.values():
+            if entry.route is None and entry.paths is paths and entry.udp_sport == port:
+                entry.place(route, entry.rate_bps)
             if entry.route is route:
                 self._consider(entry, now_ns)
 

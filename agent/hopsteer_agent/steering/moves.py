@@ -42,6 +42,7 @@ class _Move:
     attempts: int = 1
     retry_due: bool = False
     applied_ns: int = 0
+    old_port_sightings: int = 0
 
 
 class Moves:
@@ -114,6 +115,9 @@ class Moves:
             move.stage, move.deadline_ns = Stage.SEEN, now_ns + self._settings.patience_ms * MS_NS * 3 // 4
             entry.moves += 1
             self._log(move, Stage.SEEN, "telemetry shows the new port", now_ns)
+        # One late summary may only be packets that the receiver held back from before the move.
+        is_late = move.stage is Stage.APPLIED and now_ns > move.applied_ns + _SEEN_WITHIN_NS // 3
+        move.old_port_sightings += is_late and udp_sport == move.from_port
         return udp_sport == move.to_port
 
     def advance(self, now_ns: int) -> list[QpEntry]:
@@ -132,7 +136,7 @@ class Moves:
                 self._actions().set_ports.append(SetPort(move.move_id, entry.qp, move.to_port))
             elif move.stage is Stage.REQUESTED:
                 self.fail(entry.qp, "the job did not answer", now_ns)
-            elif (entry.seen_ns or 0) > move.applied_ns + _SEEN_WITHIN_NS // 2:
+            elif move.old_port_sightings > 1:
                 entry.unsteerable = "its job accepts moves that never reach the wire"
                 self.fail(entry.qp, "packets still carry the old port", now_ns)
             else:

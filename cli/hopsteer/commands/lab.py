@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from hopsteer.commands.options import PATH, json_flag, one_of
-from hopsteer_runtime.errors import BadInputError
 
 _SNAP_BYTES = 200
 
@@ -37,17 +36,15 @@ def run(
     """Build a leaf-spine with the named trouble, run agents and a controller on it, and compare."""
     from hopsteer.views import lab as view
     from hopsteer.views.output import print_json
+    from hopsteer_runtime.output_file import open_output
     from hopsteer_sim.lab.run import LabPlan, check_requirements, run_lab
     from hopsteer_telemetry import PcapWriter
 
     check_requirements(scenario)
     with ExitStack() as stack:
-        try:
-            recorder = (
-                PcapWriter(stack.enter_context(pcap.open("wb")), snap_bytes=_SNAP_BYTES) if pcap else None
-            )
-        except OSError as error:
-            raise BadInputError(f"{pcap}: {error.strerror}") from None
+        recorder = (
+            PcapWriter(stack.enter_context(open_output(pcap)), snap_bytes=_SNAP_BYTES) if pcap else None
+        )
         plan = LabPlan(
             scenario=scenario,
             steer=steering == "local",

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import socket
 import ssl
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -70,7 +72,17 @@ async def _build_server(
     return server
 
 
+def _has_listener(path: str) -> bool:
+    with socket.socket(socket.AF_UNIX) as sock, suppress(OSError):
+        sock.settimeout(1)
+        return sock.connect_ex(path) == 0
+    return False
+
+
 def _listen(server: grpc.aio.Server, settings: ControllerSettings) -> str:
+    # gRPC would take a Unix socket away from the process that is listening on it.
+    if settings.grpc.startswith("unix:") and _has_listener(settings.grpc.removeprefix("unix:")):
+        raise HopsteerError(f"cannot listen on {settings.grpc}: it is in use")
     try:
         if settings.tls_cert and settings.tls_key:
             pair = (read_text(settings.tls_key).encode(), read_text(settings.tls_cert).encode())
