@@ -7,9 +7,10 @@ from setuptools import Extension, setup
 
 SOURCES = sorted(Path().glob("*/hopsteer_*/**/*.pyx"))
 # The per-packet code is many small inline functions, whose constants fold only when all are inlined.
-FLAGS = ["-O3", "-DCYTHON_INLINE=inline __attribute__((always_inline))"]
+FLAGS = ["-O3", "-g0", "-DCYTHON_INLINE=inline __attribute__((always_inline))"]
 
 setup(
+    options={"build_ext": {"parallel": True}},
     ext_modules=cythonize(
         [
             Extension(".".join(source.with_suffix("").parts[1:]), [str(source)], extra_compile_args=FLAGS)

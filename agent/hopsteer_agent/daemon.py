@@ -15,6 +15,7 @@ from hopsteer_agent.feedback.channel import FeedbackChannel
 from hopsteer_agent.feedback.directory import Directory
 from hopsteer_agent.move_log import MoveLog
 from hopsteer_agent.probe_socket import ProbeSocket
+from hopsteer_agent.receiver import HOUSEKEEPING_S, Receiver
 from hopsteer_agent.settings import AgentSettings
 from hopsteer_agent.sources.packet_ring import PacketRing
 from hopsteer_agent.status_server import serve_status
@@ -33,11 +34,6 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _DIRECTORY_CACHE_NAME = "directory.json"
-# A QP with no news and few packets is summarised this rarely, so that many peers cannot swamp a sender.
-_LONGEST_HOLD_NS = 3 * SECOND_NS
-_HOUSEKEEPING_S = 5
-_FORGET_PATHS_NS = 10 * SECOND_NS
-_FORGET_QPS_NS = 30 * SECOND_NS
 
 
 async def serve(settings: AgentSettings) -> None:
@@ -53,9 +49,13 @@ class _Agent:
     def __init__(self, settings: AgentSettings, resources: ExitStack) -> None:
         self._settings = settings
         self._steering = Steering(settings.policy, settings.mode, Random(settings.seed))
-        self._decoder = Decoder(settings.telemetry, urgent_queue_bytes=settings.policy.queue_bytes)
         rate = settings.feedback.summaries_per_s
-        self._summary_budget = TokenBucket(per_s=rate, burst=max(rate * settings.tick_ms / 250, 4))
+        self._receiver = Receiver(
+            settings.telemetry,
+            queue_bytes=settings.policy.queue_bytes,
+            summaries_per_s=rate,
+            tick_ms=settings.tick_ms,
+        )
         self._ring = (
             resources.enter_context(closing(_open_ring(settings))) if settings.capture.enabled else None
         )
@@ -120,11 +120,8 @@ class _Agent:
     def _receive_traffic(self, now_ns: int) -> None:
         summaries: list[QpSummary] = []
         if self._ring:
-            self._ring.read_into(self._decoder)
-            summaries = self._decoder.drain(
-                self._summary_budget.available(now_ns), hold_since_ns=time.time_ns() - _LONGEST_HOLD_NS
-            )
-            self._summary_budget.spend(len(summaries))
+            self._ring.read_into(self._receiver.decoder)
+            summaries = self._receiver.summarise(now_ns, capture_ns=time.time_ns())
         if self._uplink:
             self._uplink.add(summaries, now_ns)
         for_peers = []
@@ -153,11 +150,8 @@ class _Agent:
     async def _keep_house(self) -> None:
         drops = 0
         while True:
-            await asyncio.sleep(_HOUSEKEEPING_S)
-            now_ns = time.time_ns()  # the kernel stamps frames with this clock
-            self._decoder.forget_idle(
-                paths_before_ns=now_ns - _FORGET_PATHS_NS, qps_before_ns=now_ns - _FORGET_QPS_NS
-            )
+            await asyncio.sleep(HOUSEKEEPING_S)
+            self._receiver.forget_idle(capture_ns=time.time_ns())
             if self._ring and self._ring.drops > drops:
                 log.warning(
                     "the capture dropped %d frames; they do not count as loss", self._ring.drops - drops
@@ -179,7 +173,7 @@ class _Agent:
             await asyncio.sleep(1)
 
     def _overview(self) -> dict[str, object]:
-        decoder, uplink = self._decoder, self._uplink
+        decoder, uplink = self._receiver.decoder, self._uplink
         return {
             "name": self._settings.name,
             "mode": self._settings.mode,

@@ -6,12 +6,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from hopsteer_agent.defaults import RUN_DIR
+from hopsteer_agent.defaults import RUN_DIR, SUMMARIES_PER_S
 from hopsteer_agent.steering.settings import Mode, PolicySettings
 from hopsteer_proto.defaults import check_name
 from hopsteer_runtime.addresses import canonical_ip, check_grpc_target, parse_ip_endpoint
 from hopsteer_runtime.folders import default_state_dir
-from hopsteer_runtime.settings import ANY_CASE, FilePath, Settings
+from hopsteer_runtime.settings import ANY_CASE, ONE_OR_MANY, FilePath, Settings
 from hopsteer_telemetry import DecoderOptions
 
 
@@ -19,19 +19,18 @@ def _address_or_network(text: str) -> str:
     return str(ipaddress.ip_network(text.strip(), strict=False)) if "/" in text else canonical_ip(text)
 
 
-_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 _IpEndpoint = Annotated[str, AfterValidator(lambda text: str(parse_ip_endpoint(text)))]
 
 
 class CaptureSettings(Settings):
     enabled: bool = True
-    interfaces: Annotated[list[str], _ONE_OR_MANY, Field(max_length=128)] = []
+    interfaces: Annotated[list[str], ONE_OR_MANY, Field(max_length=128)] = []
     snap_bytes: int = Field(default=512, ge=128, le=16_384)
     ring_mb: int = Field(default=8, ge=1, le=1024)
 
 
 class PeerSettings(Settings):
-    addresses: Annotated[list[Annotated[str, AfterValidator(_address_or_network)]], _ONE_OR_MANY]
+    addresses: Annotated[list[Annotated[str, AfterValidator(_address_or_network)]], ONE_OR_MANY]
     agent: _IpEndpoint | None = None
 
 
@@ -39,7 +38,7 @@ class FeedbackSettings(Settings):
     listen: _IpEndpoint | None = None
     advertise: _IpEndpoint | None = None
     key_file: FilePath | None = None
-    summaries_per_s: int = Field(default=1200, ge=100, le=100_000)
+    summaries_per_s: int = Field(default=SUMMARIES_PER_S, ge=100, le=100_000)
     peers: list[PeerSettings] = []
 
 
@@ -69,7 +68,7 @@ class AgentSettings(Settings):
     )
     mode: Mode = "shadow"
     addresses: Annotated[
-        list[Annotated[str, AfterValidator(canonical_ip)]], _ONE_OR_MANY, Field(max_length=256)
+        list[Annotated[str, AfterValidator(canonical_ip)]], ONE_OR_MANY, Field(max_length=256)
     ] = []
     tick_ms: int = Field(default=10, ge=1, le=1000)
     run_dir: FilePath = RUN_DIR

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import grpc
 
 from hopsteer_agent.feedback.directory import Directory
+from hopsteer_agent.open_report import OpenReport
 from hopsteer_agent.settings import ControllerLinkSettings
 from hopsteer_proto.columns import MAX_REPORT_ROWS, to_columns
 from hopsteer_proto.transport import CHANNEL_OPTIONS, bearer, channel_credentials
@@ -60,7 +61,7 @@ class Uplink:
         self._on_directory_change = on_directory_change
         self._backoff = Backoff(Random(), first_s=0.25, longest_s=15)
         self._interval_ns = 500 * MS_NS
-        self._open_report: dict[object, QpSummary] = {}
+        self._open_report = OpenReport()
         self._opened_ns = time.monotonic_ns()
         self._outbox: BoundedQueue[_Sealed] = BoundedQueue(_OUTBOX_REPORTS)
         self._sequence = 0
@@ -72,9 +73,7 @@ class Uplink:
     def add(self, summaries: Iterable[QpSummary], now_ns: int) -> None:
         """Call it every tick. An empty report still tells the controller that the agent is alive."""
         for summary in summaries:
-            key = (summary.qp, summary.udp_sport, summary.path, summary.echoed)
-            known = self._open_report.get(key)
-            self._open_report[key] = merge_summaries(known, summary) if known else summary
+            self._open_report.add(summary)
             if len(self._open_report) >= MAX_REPORT_ROWS:
                 self._seal(now_ns)
         if now_ns - self._opened_ns >= self._interval_ns:
@@ -82,9 +81,9 @@ class Uplink:
 
     def _seal(self, now_ns: int) -> None:
         self._sequence += 1
-        columns = to_columns(list(self._open_report.values())).SerializeToString()
+        columns = to_columns(self._open_report.take()).SerializeToString()
         self._outbox.append(_Sealed(self._sequence, now_ns, columns))
-        self._open_report, self._opened_ns = {}, now_ns
+        self._opened_ns = now_ns
 
     async def run(self) -> None:
         while True:

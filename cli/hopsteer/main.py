@@ -5,12 +5,12 @@ import sys
 
 import click
 
-from hopsteer.commands import agent, analyze, controller, lab, links
+from hopsteer.commands import agent, analyze, controller, demo, lab, links, sim, topology
 from hopsteer_runtime.errors import HopsteerError
 
 
 @click.group(
-    commands=[analyze.analyze, agent.agent, controller.controller, links.links, lab.lab],
+    commands=[analyze.analyze, agent.agent, controller.controller, links.links, lab.lab, sim.sim, topology.topology, demo.demo],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
 )
 @click.version_option(package_name="hopsteer", message="hopsteer %(version)s")
@@ -18,6 +18,8 @@ def cli() -> None:
     """Finds the link that slows a training job, and moves the job's RoCEv2 queue pairs off it."""
     # gRPC's core would otherwise print its own lines beside our errors, which say the same.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Nothing here multiplies matrices, and numpy's idle threads would spin as it loads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def main() -> None:

@@ -2,11 +2,15 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from hopsteer_controller.diagnosis.diagnoser import DEFAULT_QUEUE_BYTES, Diagnoser
 from hopsteer_proto.records import Finding
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import Decoder, DecoderOptions, FrameBatch, Path, QpKey, QpSummary, merge_summaries
+
+if TYPE_CHECKING:
+    from hopsteer_controller.link_names import LinkNames
 
 COUNTED_FIELDS = ("packets", "reordered", "retransmitted", "acks", "naks", "cnps", "ecn_marked")
 _MAX_PATHS_PER_QP = 64
@@ -63,9 +67,9 @@ class CaptureReport:
 
 
 class CaptureAnalysis:
-    def __init__(self, options: DecoderOptions, *, queue_bytes: int = DEFAULT_QUEUE_BYTES) -> None:
+    def __init__(self, options: DecoderOptions, *, queue_bytes: int = DEFAULT_QUEUE_BYTES, names: "LinkNames | None" = None) -> None:
         self._decoder = Decoder(options, urgent_queue_bytes=queue_bytes)
-        self._diagnoser = Diagnoser(queue_bytes=queue_bytes)
+        self._diagnoser = Diagnoser(queue_bytes=queue_bytes, names=names)
         self._totals: dict[QpKey, QpTotals] = {}
         self._summaries = 0
         self._first_ns: int | None = None

@@ -4,7 +4,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from hopsteer_proto.records import AgentStatus, Cause, Finding, Health, LinkStatus
+from hopsteer_proto.records import AgentStatus, Cause, Finding, Health, LinkStatus, NamedLink
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_telemetry import Link, QpKey
 
@@ -21,8 +21,12 @@ def _link_from_message(message: pb.Link) -> Link:
     return Link(**_optional_fields(message, Link._fields))
 
 
+def _name_from_message(message: pb.NamedLink) -> NamedLink | None:
+    return NamedLink(message.source, message.target, message.port) if message.source else None
+
+
 def link_status_to_message(status: LinkStatus) -> pb.LinkStatus:
-    replaced: dict[str, Any] = {"link": status.link._asdict(), "health": f"HEALTH_{status.health.name}"}
+    replaced: dict[str, Any] = {"link": status.link._asdict(), "health": f"HEALTH_{status.health.name}", "name": status.name and status.name._asdict()}
     return pb.LinkStatus(**vars(status) | replaced)
 
 
@@ -33,6 +37,7 @@ def link_status_from_message(message: pb.LinkStatus) -> LinkStatus:
         reason=message.reason,
         age_ns=message.age_ns,
         queue_pairs=message.queue_pairs,
+        name=_name_from_message(message.name),
         **_optional_fields(message, _LINK_FIGURES),
     )
 
@@ -42,6 +47,7 @@ def finding_to_message(finding: Finding) -> pb.Finding:
         "cause": f"CAUSE_{finding.cause.name}",
         "links": [link._asdict() for link in finding.links],
         "queue_pairs": [qp._asdict() for qp in finding.queue_pairs],
+        "link_names": [name._asdict() if name else {} for name in finding.link_names],
     }
     return pb.Finding(**vars(finding) | replaced)
 
@@ -58,6 +64,7 @@ def finding_from_message(message: pb.Finding) -> Finding:
         last_ns=message.last_ns,
         active=message.active,
         description=message.description,
+        link_names=tuple(map(_name_from_message, message.link_names)),
     )
 
 

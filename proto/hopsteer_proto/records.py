@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from hopsteer_telemetry import Link, QpKey
 
@@ -24,9 +25,26 @@ class Cause(StrEnum):
     SILENT_LOSS = "silent_loss"
 
 
+class NamedLink(NamedTuple):
+    """A directed link as the topology file names it. `port` is the one that feeds it."""
+
+    source: str
+    target: str
+    port: str
+
+    def __str__(self) -> str:
+        return f"{self.source} -> {self.target}"
+
+    def to_json(self) -> dict[str, object]:
+        return {"from": self.source, "to": self.target, "port": self.port}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One cause of trouble. `links` and `host_links` are all that the evidence cannot tell apart."""
+    """One cause of trouble. `links` and `host_links` are all that the evidence cannot tell apart.
+
+    With a topology, `link_names` has an item for each of both in turn: `None` where it lacks the link.
+    """
 
     cause: Cause
     links: tuple[Link, ...]
@@ -38,6 +56,7 @@ class Finding:
     last_ns: int
     active: bool
     description: str
+    link_names: tuple[NamedLink | None, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +73,7 @@ class LinkStatus:
     mean_queue_bytes: int | None
     max_queue_bytes: int | None
     mean_delay_ns: int | None
+    name: NamedLink | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

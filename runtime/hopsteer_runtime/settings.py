@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
 from pydantic_core import ErrorDetails
 
 from hopsteer_runtime.errors import BadInputError
@@ -19,7 +19,7 @@ from hopsteer_runtime.textfile import read_text
 class Settings(BaseModel):
     """The base of every table of settings."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 _SettingsT = TypeVar("_SettingsT", bound=Settings)
@@ -48,6 +48,21 @@ def _lower(value: Any) -> Any:
 
 # For a choice among words, or a table of them.
 ANY_CASE = BeforeValidator(_lower)
+# For a list that may be written as its one item.
+ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)
+
+_UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
+
+
+def by_kind(separator: str) -> tuple[Any, ...]:
+    """Annotates a union of tables told apart by `kind`, whose words are joined by `separator`."""
+
+    def fold(table: Any) -> Any:
+        if isinstance(table, dict) and isinstance(table.get("kind"), str):
+            return table | {"kind": re.sub("[-_ ]", separator, _lower(table["kind"]))}
+        return table
+
+    return Field(discriminator="kind"), BeforeValidator(fold)
 
 
 def load_settings(model: type[_SettingsT], path: Path | None, flags: Mapping[str, object]) -> _SettingsT:
@@ -55,32 +70,52 @@ def load_settings(model: type[_SettingsT], path: Path | None, flags: Mapping[str
     data = _read_toml(path) if path else {}
     given = {key: value for key, value in flags.items() if value is not None}
     for dotted_key, value in given.items():
-        *tables, key = dotted_key.split(".")
-        table = data
-        for name in tables:
-            table = table.setdefault(name, {})
-            if not isinstance(table, dict):
-                raise BadInputError(f"{path}: {name} must be a table, written [{name}]")
-        table[key] = value.absolute() if isinstance(value, Path) else value
+        _set(data, dotted_key.split("."), value.absolute() if isinstance(value, Path) else value, path)
     try:
         settings = model.model_validate(data, context={"folder": path.parent if path else Path()})
     except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(str(part) for part in problem["loc"])
+        # A misspelt key is often a missing one too, and the misspelling is the news.
+        problem = min(error.errors(), key=lambda problem: problem["type"] not in _UNKNOWN_KEY)
+        place = ".".join(_place_as_typed(data, problem))
         source = f"{path}: " if path and place not in given else ""
         raise BadInputError(f"{source}{place + ': ' if place else ''}{_explain(model, problem)}") from None
-    for key in _booleans_read_as_numbers(data, settings.model_dump()):
+    for key in _booleans_read_as_numbers(data, settings.model_dump(by_alias=True)):
         raise BadInputError(f"{path}: {key}: it must be a number, not true or false")
     return settings
 
 
-def _booleans_read_as_numbers(typed: Mapping[str, Any], read: Mapping[str, Any]) -> Iterator[str]:
+def _booleans_read_as_numbers(typed: Any, read: Any, place: str = "") -> Iterator[str]:
     """pydantic takes `true` for 1, which would make a typing slip a drastic threshold."""
-    for key, value in typed.items():
-        if isinstance(value, dict):
-            yield from (f"{key}.{inner}" for inner in _booleans_read_as_numbers(value, read[key]))
-        elif isinstance(value, bool) and not isinstance(read[key], bool):
-            yield key
+    if isinstance(read, list) and not isinstance(typed, list):
+        yield from _booleans_read_as_numbers(typed, read[0], place)
+    elif isinstance(typed, dict | list) and isinstance(read, type(typed)):
+        for key, value in typed.items() if isinstance(typed, dict) else enumerate(typed):
+            yield from _booleans_read_as_numbers(value, read[key], f"{place}.{key}" if place else str(key))
+    elif isinstance(typed, bool) and not isinstance(read, bool):
+        yield place
+
+
+def _set(table: dict[str, Any], keys: list[str], value: object, path: Path | None) -> None:
+    """In an array of tables, the key is set in each."""
+    name, *rest = keys
+    if not rest:
+        table[name] = value
+        return
+    inner = table.setdefault(name, {})
+    for item in inner if isinstance(inner, list) else [inner]:
+        if not isinstance(item, dict):
+            raise BadInputError(f"{path}: {name} must be a table, written [{name}]")
+        _set(item, rest, value, path)
+
+
+def _place_as_typed(data: Any, problem: ErrorDetails) -> Iterator[str]:
+    """Leaves out what pydantic adds to a place: a table's kind, and the index of a lone item."""
+    for depth, part in enumerate(problem["loc"], start=1):
+        if (isinstance(data, dict) and part in data) or (isinstance(data, list) and isinstance(part, int)):
+            data = data[part]  # type: ignore[index]
+        elif not (problem["type"] == "missing" and depth == len(problem["loc"])):
+            continue
+        yield str(part)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -114,31 +149,38 @@ def _fold_keys(table: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def _explain(model: type[Settings], problem: ErrorDetails) -> str:
-    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
-        keys = {key: key.rpartition(".")[2] for key in _dotted_keys(model)}
+    if problem["type"] in _UNKNOWN_KEY:
+        keys = {key: key.rpartition(".")[2] for key in _dotted_keys(model, problem["loc"])}
         typed = str(problem["loc"][-1])
         table = ".".join(part for part in problem["loc"][:-1] if isinstance(part, str))
         nearest = difflib.get_close_matches(typed, set(keys.values()), n=1)
         matches = [key for key, name in keys.items() if name in nearest]
-        matches.sort(key=lambda key: key.rpartition(".")[0] != table)
+        matches.sort(key=lambda key: not table.startswith(key.rpartition(".")[0] or "."))
         return f"unknown key; did you mean {matches[0]}?" if matches else "unknown key"
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
+    if problem["type"] == "union_tag_invalid":
+        return f"kind is {problem['ctx']['tag']!r:.60}; it must be one of {problem['ctx']['expected_tags']}"
+    if problem["type"] == "union_tag_not_found":
+        return "this table needs a kind"
     if problem["type"] == "missing":
         return "this key is required"
     return f"{problem['msg'][0].lower()}{problem['msg'][1:]}, not {problem['input']!r:.60}"
 
 
-def _dotted_keys(kind: Any, prefix: str = "") -> list[str]:
+def _dotted_keys(kind: Any, place: tuple[int | str, ...] = (), prefix: str = "") -> list[str]:
+    """Of tables told apart by their kind, only the kind named in `place` counts."""
     fields: dict[str, Any]
     if isinstance(kind, type) and issubclass(kind, BaseModel):
-        fields = {name: field.annotation for name, field in kind.model_fields.items()}
+        fields = {field.alias or name: field.annotation for name, field in kind.model_fields.items()}
+        if place and "kind" in fields and not set(get_args(fields["kind"])).intersection(place):
+            return []
     elif dataclasses.is_dataclass(kind):
         fields = {field.name: field.type for field in dataclasses.fields(kind)}
     else:
-        return [key for member in get_args(kind) for key in _dotted_keys(member, prefix)]
+        return [key for member in get_args(kind) for key in _dotted_keys(member, place, prefix)]
     return [
         key
         for name, inner in fields.items()
-        for key in (prefix + name, *_dotted_keys(inner, f"{prefix}{name}."))
+        for key in (prefix + name, *_dotted_keys(inner, place, f"{prefix}{name}."))
     ]

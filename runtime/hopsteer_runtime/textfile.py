@@ -10,15 +10,15 @@ from hopsteer_runtime.errors import BadInputError
 MAX_TEXT_BYTES = 16 * 1024 * 1024
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, *, max_bytes: int = MAX_TEXT_BYTES) -> str:
     """Accepts UTF-8 with or without a mark, UTF-16 with one, and any line ending."""
     try:
         with path.open("rb") as stream:
-            data = stream.read(MAX_TEXT_BYTES + 1)
+            data = stream.read(max_bytes + 1)
     except OSError as error:
         raise BadInputError(f"{path}: {error.strerror}") from None
-    if len(data) > MAX_TEXT_BYTES:
-        raise BadInputError(f"{path}: larger than the limit of {MAX_TEXT_BYTES // 2**20} MiB")
+    if len(data) > max_bytes:
+        raise BadInputError(f"{path}: larger than the limit of {max_bytes // 2**20} MiB")
     try:
         text = data.decode(
             "utf-16" if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"

@@ -5,6 +5,7 @@ import itertools
 from random import Random
 
 from hopsteer_agent.steering.actions import Actions, Evidence
+from hopsteer_agent.steering.counters import CounterWatch, NicCounters, attribute
 from hopsteer_agent.steering.link_view import LinkView
 from hopsteer_agent.steering.moves import Moves
 from hopsteer_agent.steering.path_map import PathMap, Route
@@ -20,6 +21,7 @@ from hopsteer_telemetry import Link, QpKey, QpSummary
 _DECISIONS_PER_TICK = 8
 _AGE_EVERY_NS = 5 * SECOND_NS
 _QUEUE_EXPLAINS_LOSS_NS = 200 * MS_NS
+_SAMPLED_WITHIN_NS = 3 * SECOND_NS
 _RATE_SMOOTHING_NS = 50 * MS_NS
 
 
@@ -44,6 +46,7 @@ class Steering:
         self._on_agenda: set[QpEntry] = set()
         self._order = itertools.count()
         self._aged_ns = 0
+        self._counters = CounterWatch()
 
     def register(
         self, qp: QpKey, udp_sport: int, now_ns: int, *, job: str | None = None, local_qp: int | None = None
@@ -68,6 +71,7 @@ class Steering:
         entry = self.table.entries.get(qp)
         if entry is not None and entry.registered:
             self._moves.fail(qp, "the job has gone", now_ns)
+            self._counters.forget(qp)
             self._prober.remove_queue_pair(entry.paths, entry.udp_sport)
             if entry.local_qp is not None:
                 self._by_local_qp.pop((qp.src, entry.local_qp), None)
@@ -93,6 +97,32 @@ class Steering:
                 self._prober.note_answer(paths, summary.udp_sport)
         elif entry := self.table.find_or_add(summary.qp, summary.udp_sport):
             self._observe_data(entry, summary, now_ns)
+
+    def observe_counters(self, counters: NicCounters, now_ns: int) -> list[QpSummary]:
+        """Returns what they say of each path, for the controller."""
+        change = self._counters.change(counters, now_ns)
+        if change is None:
+            return []
+        senders = self.table.sending(counters.sender, since_ns=change.since_ns - _SAMPLED_WITHIN_NS)
+        # A move reorders packets, and the receiver answers that with a NAK too.
+        if any(e.qp in self._moves.in_flight or e.moved_ns >= change.since_ns for e in senders):
+            return []
+        attributed = attribute(change, [entry for entry in senders if entry.lost is None], now_ns)
+        for route, summary in attributed:
+            self._count_loss(route, summary, summary.gaps, now_ns)
+        for entry in senders if change.naks or change.timeouts else ():
+            self._consider(entry, now_ns)
+            if change.timeouts or not attributed:
+                self._prober.hurry(entry.paths, now_ns)
+        return [summary for _, summary in attributed]
+
+    def is_settled(self, now_ns: int) -> bool:
+        """Whether no move is under way or held back, and no suspect is on its way to being cleared."""
+        return not (
+            self._moves.in_flight
+            or any(entry.held_until_ns > now_ns for entry in self._on_agenda)
+            or any(record.is_recovering for record in self.links.records.values())
+        )
 
     def _observe_data(self, entry: QpEntry, summary: QpSummary, now_ns: int) -> None:
         entry.packets += summary.packets
@@ -132,6 +162,7 @@ class Steering:
             route = paths.learn(
                 summary.udp_sport, summary.path, self.links, ends_at_host=summary.path_complete, now_ns=now_ns
             )
+            route.path_id = summary.path_id
         else:
             route = paths.routes[summary.path]
         if summary.samples:

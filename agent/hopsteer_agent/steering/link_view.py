@@ -67,6 +67,11 @@ class LinkRecord:
     def congested_within(self, span_ns: int, now_ns: int) -> bool:
         return self.congested_ns is not None and now_ns - self.congested_ns <= span_ns
 
+    @property
+    def is_recovering(self) -> bool:
+        """Whether a suspect's clean run has grown longer than its rate of loss would usually allow."""
+        return self.clean_run * self.suspected_loss_ratio > 1
+
     def suspect(self, loss_ratio: float) -> None:
         self.suspected_loss_ratio, self.clean_run = loss_ratio, 0
 

@@ -25,6 +25,7 @@ class Route:
     links: tuple[LinkRecord, ...]
     port: int | None
     ends_at_host: bool
+    path_id: int | None = None
     seen_ns: int = 0
     probed_ns: int | None = None
     unanswered_probes: int = 0

@@ -90,6 +90,14 @@ class QpTable:
             entry = self.entries[qp] = QpEntry(qp, udp_sport, paths)
         return entry
 
+    def sending(self, sender: QpKey | str, *, since_ns: int) -> list[QpEntry]:
+        """That QP, or those of that address, if telemetry has shown them since then."""
+        if isinstance(sender, str):
+            entries = [entry for entry in self.entries.values() if entry.qp.src == sender]
+        else:
+            entries = [self.entries[sender]] if sender in self.entries else []
+        return [entry for entry in entries if (entry.seen_ns or 0) >= since_ns]
+
     def age(self, now_ns: int, *, path_lifetime_ns: int) -> None:
         for entry in list(self.entries.values()):
             idle_ns = _FORGET_AFTER_NS if entry.seen_ns is None else now_ns - entry.seen_ns

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import click
 
-from hopsteer.commands.options import all_flag, json_flag, one_of
+from hopsteer.commands.options import all_flag, json_flag, one_of, topology_flag
 from hopsteer_runtime.errors import BadInputError
 
 
@@ -13,6 +13,7 @@ from hopsteer_runtime.errors import BadInputError
 @click.argument("capture")
 @json_flag
 @all_flag
+@topology_flag
 @click.option("--sampled", is_flag=True, help="The capture is sampled, so PSN gaps are not loss.")
 @click.option("--hpcc", is_flag=True, help="Packets carry the HPCC header, which has no marker.")
 @click.option("--hpcc-multiplier", default=1, help="Scales HPCC's byte and queue units.")
@@ -28,7 +29,7 @@ from hopsteer_runtime.errors import BadInputError
     "--queue-bytes", type=click.IntRange(1), default=16_000, help="The queue that means congestion."
 )
 @click.option("--max-queue-pairs", default=262_144, help="Packets of further QPs are skipped.")
-def analyze(capture: str, as_json: bool, show_all: bool, queue_bytes: int, **decoder_options: Any) -> None:
+def analyze(capture: str, as_json: bool, show_all: bool, topology: Path | None, queue_bytes: int, **decoder_options: Any) -> None:
     """Show each queue pair's path, queues and loss in a capture, and name the faulty link.
 
     CAPTURE is pcap or pcapng, plain or gzipped, or - for standard input.
@@ -42,7 +43,12 @@ def analyze(capture: str, as_json: bool, show_all: bool, queue_bytes: int, **dec
     except ValueError as error:
         raise BadInputError("--" + str(error).replace("_", "-")) from None
     name = "standard input" if capture == "-" else capture
-    analysis = CaptureAnalysis(options, queue_bytes=queue_bytes)
+    names = None
+    if topology:
+        from hopsteer_controller.link_names import LinkNames, read_topology
+
+        names = LinkNames(read_topology(topology))
+    analysis = CaptureAnalysis(options, queue_bytes=queue_bytes, names=names)
     try:
         with _open(capture) as stream, progress.reading(stream) as advance:
             reader = CaptureReader(stream)

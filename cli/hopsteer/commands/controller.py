@@ -2,12 +2,13 @@ from pathlib import Path
 
 import click
 
-from hopsteer.commands.options import PATH, check_flag, config_flag
+from hopsteer.commands.options import PATH, check_flag, config_flag, topology_flag
 from hopsteer_proto.defaults import CONTROLLER_ADDRESS
 
 
 @click.command(short_help="Run the controller, which names faulty links.")
 @config_flag
+@topology_flag
 @click.option("--grpc", metavar="ADDRESS", show_default=CONTROLLER_ADDRESS, help="HOST:PORT or unix:PATH.")
 @click.option("--state-dir", type=PATH, metavar="DIR", help="Holds the tokens and the feedback key.")
 @click.option("--tls-cert", type=PATH, metavar="FILE", help="Needed to listen beyond loopback.")
@@ -16,6 +17,7 @@ from hopsteer_proto.defaults import CONTROLLER_ADDRESS
 def controller(config: Path | None, check: bool, **flags: object) -> None:
     """Run the controller, which joins the agents' reports and names faulty links."""
     from hopsteer.views.output import print_json
+    from hopsteer_controller.link_names import read_topology
     from hopsteer_controller.server.daemon import serve
     from hopsteer_controller.server.settings import ControllerSettings
     from hopsteer_runtime.daemon import run_until_signalled
@@ -23,6 +25,8 @@ def controller(config: Path | None, check: bool, **flags: object) -> None:
 
     settings = load_settings(ControllerSettings, config, flags)
     if check:
+        if settings.topology:
+            read_topology(settings.topology)
         print_json(settings.model_dump(mode="json"))
     else:
         run_until_signalled(lambda: serve(settings))

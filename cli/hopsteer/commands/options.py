@@ -1,5 +1,6 @@
 """Flags that several subcommands share."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -11,8 +12,33 @@ json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON
 all_flag = click.option("--all", "show_all", is_flag=True, help="List every row, and not only the worst.")
 config_flag = click.option("--config", type=PATH, metavar="FILE", help="A TOML file. Flags win over it.")
 check_flag = click.option("--check", is_flag=True, help="Print the settings that would be used, and exit.")
+topology_flag = click.option("--topology", type=PATH, metavar="FILE", help="Gives links their names.")
 ca_file_flag = click.option("--ca-file", type=PATH, metavar="FILE", help="The CA that signed the controller.")
 
 
 def one_of(*words: str) -> click.Choice[str]:
     return click.Choice(words, case_sensitive=False)
+
+
+def _read_changes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, object]:
+    import tomllib
+
+    changes: dict[str, object] = {}
+    for text in texts:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not (key and equals):
+            raise click.BadParameter(f"{text!r} is not KEY=VALUE")
+        with suppress(ValueError, RecursionError):  # otherwise a bare word, whose quotes the shell took
+            value = tomllib.loads(f"value = {value}")["value"]
+        changes[key.lower().replace("-", "_")] = value
+    return changes
+
+
+set_flag = click.option(
+    "--set",
+    "changes",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_read_changes,
+    help="Change one key, as in fabric.spines=4. It may be repeated.",
+)

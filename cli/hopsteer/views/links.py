@@ -29,7 +29,7 @@ def to_json(
 ) -> object:
     return {
         "links": [
-            status.link.to_json() | {k: v for k, v in vars(status).items() if k != "link"} for status in links
+            findings_json.link_json(status.link, status.name) | {k: v for k, v in vars(status).items() if k not in ("link", "name")} for status in links
         ],
         "findings": [findings_json.to_json(finding) for finding in findings],
         "agents": [vars(agent) for agent in agents],
@@ -38,8 +38,8 @@ def to_json(
 
 def _row(status: LinkStatus) -> list[Cell]:
     return [
-        str(status.link),
-        status.far_end or "-",
+        f"{status.name.source} port {status.name.port}" if status.name else str(status.link),
+        status.name.target if status.name else status.far_end or "-",
         Text(status.health, _STYLES[status.health]),
         str(status.queue_pairs),
         format_rate(status.traffic_bps),

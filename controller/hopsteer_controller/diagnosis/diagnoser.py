@@ -1,18 +1,23 @@
 """The diagnosis that the controller and `hopsteer analyze` share."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from hopsteer_controller.diagnosis.congestion import CongestionTracker
 from hopsteer_controller.diagnosis.link_table import LinkEntry, LinkTable
 from hopsteer_controller.diagnosis.period import Period
 from hopsteer_controller.diagnosis.silent_loss import SilentLossTracker
 from hopsteer_controller.diagnosis.wording import link_order
-from hopsteer_proto.records import Cause, Finding, Health, LinkStatus
+from hopsteer_proto.records import Cause, Finding, Health, LinkStatus, NamedLink
 from hopsteer_runtime.units import SECOND_NS, format_duration
 from hopsteer_telemetry import Link, QpSummary
 
+if TYPE_CHECKING:
+    from hopsteer_controller.link_names import LinkNames
+
 # Four full-sized packets. A link that merely carries traffic holds one or two.
 DEFAULT_QUEUE_BYTES = 16_000
+REMEMBER_S = 60
 UNKNOWN_AFTER_NS = 10 * SECOND_NS
 
 
@@ -22,9 +27,10 @@ class Diagnoser:
     Evidence counts for `remember_ns`; with `None`, for as long as the diagnoser lives.
     """
 
-    def __init__(self, *, queue_bytes: int = DEFAULT_QUEUE_BYTES, remember_ns: int | None = None) -> None:
+    def __init__(self, *, queue_bytes: int = DEFAULT_QUEUE_BYTES, remember_ns: int | None = None, names: "LinkNames | None" = None) -> None:
+        self._names = names
         self._queue_bytes = queue_bytes
-        self._links = LinkTable()
+        self._links = LinkTable(names)
         self._congestion = CongestionTracker(self._links, queue_bytes=queue_bytes, remember_ns=remember_ns)
         self._silent_loss = SilentLossTracker(self._links, remember_ns=remember_ns)
         self._period = Period(queue_bytes=queue_bytes)
@@ -52,6 +58,8 @@ class Diagnoser:
             self._findings.sort(
                 key=lambda finding: (-finding.lost, -finding.queue_pair_count, finding.description)
             )
+            if self._names:
+                self._findings = [self._names.added_to(finding) for finding in self._findings]
         return self._findings
 
     def links(self) -> list[Link]:
@@ -62,14 +70,14 @@ class Diagnoser:
             self.findings(), key=lambda f: (f.active, f.active and f.cause is Cause.SILENT_LOSS, f.last_ns)
         )
         latest = {link: finding for finding in ranked for link in finding.links}
-        return [_status(link, self._links.entries[link], latest.get(link), now_ns) for link in links]
+        return [_status(link, self._names and self._names.of(link), self._links.entries[link], latest.get(link), now_ns) for link in links]
 
     @property
     def shed(self) -> dict[str, int]:
         return {"links": self._links.shed, "routes": self._silent_loss.shed}
 
 
-def _status(link: Link, entry: LinkEntry, finding: Finding | None, now_ns: int) -> LinkStatus:
+def _status(link: Link, name: NamedLink | None, entry: LinkEntry, finding: Finding | None, now_ns: int) -> LinkStatus:
     age_ns, load = max(0, now_ns - entry.seen_ns), entry.load
     if finding and finding.active:
         health = Health.DEGRADED if finding.cause is Cause.SILENT_LOSS else Health.CONGESTED
@@ -83,6 +91,7 @@ def _status(link: Link, entry: LinkEntry, finding: Finding | None, now_ns: int) 
         health, reason = Health.HEALTHY, ""
     return LinkStatus(
         link=link,
+        name=name,
         far_end=load.far_end,
         health=health,
         reason=reason,

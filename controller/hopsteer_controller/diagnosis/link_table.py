@@ -2,9 +2,13 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from hopsteer_controller.diagnosis.period import Group, LinkLoad
 from hopsteer_telemetry import Link
+
+if TYPE_CHECKING:  # it brings numpy, which would double the time that `analyze` takes to start
+    from hopsteer_controller.link_names import LinkNames
 
 MAX_LINKS = 1_000_000
 
@@ -16,7 +20,8 @@ class LinkEntry:
 
 
 class LinkTable:
-    def __init__(self) -> None:
+    def __init__(self, names: "LinkNames | None") -> None:
+        self._names = names
         self.entries: dict[Link, LinkEntry] = {}
         self.shed = 0
         self._groups: defaultdict[Group | None, set[Link]] = defaultdict(set)
@@ -37,7 +42,12 @@ class LinkTable:
         """The other links that ECMP has been seen to choose in this one's place."""
         return self._groups[group] - {link}
 
-    def name(self, link: Link) -> str:
+    def name(self, link: Link | str) -> str:
+        """An address stands for the link out of its NIC."""
+        if named := self._names and self._names.of(link):
+            return str(named)
+        if isinstance(link, str):
+            return f"the link from {link}"
         entry = self.entries.get(link)
         far_end = entry.load.far_end if entry and link.toward is None else None
         return f"{link} (to {far_end})" if far_end else str(link)

@@ -152,10 +152,7 @@ class SilentLossTracker:
         links += tuple(s for s in blame.suspects if isinstance(s, Link) and s not in links)
         host_links = tuple(sorted(suspect for suspect in blame.suspects if isinstance(suspect, str)))
         queue_pairs = sorted({qp for loss in losses for qp in loss.queue_pairs})
-        names = [
-            *(f"the link from {host}" for host in host_links),
-            *(self._links.name(link) for link in links),
-        ]
+        names = [self._links.name(suspect) for suspect in (*host_links, *links)]
         finding = Finding(
             cause=Cause.SILENT_LOSS,
             links=links,

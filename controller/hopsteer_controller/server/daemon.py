@@ -14,6 +14,7 @@ from grpc_reflection.v1alpha import reflection
 
 from hopsteer_controller.diagnosis.diagnoser import Diagnoser
 from hopsteer_controller.fleet import Fleet
+from hopsteer_controller.link_names import LinkNames, read_topology
 from hopsteer_controller.server.access import Gate
 from hopsteer_controller.server.agent_service import AgentService
 from hopsteer_controller.server.fabric_service import FabricService
@@ -38,8 +39,9 @@ async def serve(settings: ControllerSettings) -> None:
     def clock_ns() -> int:
         return epoch_ns + time.monotonic_ns()
 
+    names = LinkNames(read_topology(settings.topology)) if settings.topology else None
     with own_folder(settings.state_dir, mode=0o700, flag="--state-dir"):
-        diagnoser = Diagnoser(queue_bytes=settings.queue_bytes, remember_ns=settings.remember_s * SECOND_NS)
+        diagnoser = Diagnoser(queue_bytes=settings.queue_bytes, remember_ns=settings.remember_s * SECOND_NS, names=names)
         server = await _build_server(settings, diagnoser, clock_ns)
         address = _listen(server, settings)
         await server.start()

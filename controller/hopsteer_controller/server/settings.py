@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from hopsteer_controller.diagnosis.diagnoser import DEFAULT_QUEUE_BYTES
+from hopsteer_controller.diagnosis.diagnoser import DEFAULT_QUEUE_BYTES, REMEMBER_S
 from hopsteer_proto.defaults import CONTROLLER_ADDRESS
 from hopsteer_runtime.addresses import check_grpc_target, is_local
 from hopsteer_runtime.folders import default_state_dir
@@ -14,11 +14,12 @@ from hopsteer_runtime.settings import FilePath, Settings
 class ControllerSettings(Settings):
     grpc: Annotated[str, AfterValidator(check_grpc_target)] = CONTROLLER_ADDRESS
     state_dir: FilePath = Field(default_factory=lambda: default_state_dir("controller"))
+    topology: FilePath | None = None
     tls_cert: FilePath | None = None
     tls_key: FilePath | None = None
     period_ms: int = Field(default=1000, ge=50, le=1500)
     queue_bytes: int = Field(default=DEFAULT_QUEUE_BYTES, ge=1)
-    remember_s: int = Field(default=60, ge=5, le=3600)
+    remember_s: int = Field(default=REMEMBER_S, ge=5, le=3600)
 
     @model_validator(mode="after")
     def _protect_tokens(self) -> Self:

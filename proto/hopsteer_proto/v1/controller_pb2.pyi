@@ -505,6 +505,34 @@ class Link(_message.Message):
 Global___Link: _TypeAlias = Link  # noqa: Y015
 
 @_typing.final
+class NamedLink(_message.Message):
+    """A directed link as the controller's topology file names it. All empty if the file lacks the link."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    target: _builtins.str
+    port: _builtins.str
+    """The port or NIC that feeds it."""
+    def __init__(
+        self,
+        *,
+        source: _builtins.str = ...,
+        target: _builtins.str = ...,
+        port: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["port", b"port", "source", b"source", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NamedLink: _TypeAlias = NamedLink  # noqa: Y015
+
+@_typing.final
 class QueuePair(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -543,6 +571,7 @@ class LinkStatus(_message.Message):
     MEAN_QUEUE_BYTES_FIELD_NUMBER: _builtins.int
     MAX_QUEUE_BYTES_FIELD_NUMBER: _builtins.int
     MEAN_DELAY_NS_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     far_end: _builtins.str
     """The next switch or the destination host, if telemetry has shown it."""
     health: Global___Health.ValueType
@@ -556,6 +585,8 @@ class LinkStatus(_message.Message):
     mean_delay_ns: _builtins.int
     @_builtins.property
     def link(self) -> Global___Link: ...
+    @_builtins.property
+    def name(self) -> Global___NamedLink: ...
     def __init__(
         self,
         *,
@@ -569,10 +600,11 @@ class LinkStatus(_message.Message):
         mean_queue_bytes: _builtins.int | None = ...,
         max_queue_bytes: _builtins.int | None = ...,
         mean_delay_ns: _builtins.int | None = ...,
+        name: Global___NamedLink | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_far_end", b"_far_end", "_max_queue_bytes", b"_max_queue_bytes", "_mean_delay_ns", b"_mean_delay_ns", "_mean_queue_bytes", b"_mean_queue_bytes", "_traffic_bps", b"_traffic_bps", "far_end", b"far_end", "link", b"link", "max_queue_bytes", b"max_queue_bytes", "mean_delay_ns", b"mean_delay_ns", "mean_queue_bytes", b"mean_queue_bytes", "traffic_bps", b"traffic_bps"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_far_end", b"_far_end", "_max_queue_bytes", b"_max_queue_bytes", "_mean_delay_ns", b"_mean_delay_ns", "_mean_queue_bytes", b"_mean_queue_bytes", "_traffic_bps", b"_traffic_bps", "far_end", b"far_end", "link", b"link", "max_queue_bytes", b"max_queue_bytes", "mean_delay_ns", b"mean_delay_ns", "mean_queue_bytes", b"mean_queue_bytes", "name", b"name", "traffic_bps", b"traffic_bps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_far_end", b"_far_end", "_max_queue_bytes", b"_max_queue_bytes", "_mean_delay_ns", b"_mean_delay_ns", "_mean_queue_bytes", b"_mean_queue_bytes", "_traffic_bps", b"_traffic_bps", "age_ns", b"age_ns", "far_end", b"far_end", "health", b"health", "link", b"link", "max_queue_bytes", b"max_queue_bytes", "mean_delay_ns", b"mean_delay_ns", "mean_queue_bytes", b"mean_queue_bytes", "queue_pairs", b"queue_pairs", "reason", b"reason", "traffic_bps", b"traffic_bps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_far_end", b"_far_end", "_max_queue_bytes", b"_max_queue_bytes", "_mean_delay_ns", b"_mean_delay_ns", "_mean_queue_bytes", b"_mean_queue_bytes", "_traffic_bps", b"_traffic_bps", "age_ns", b"age_ns", "far_end", b"far_end", "health", b"health", "link", b"link", "max_queue_bytes", b"max_queue_bytes", "mean_delay_ns", b"mean_delay_ns", "mean_queue_bytes", b"mean_queue_bytes", "name", b"name", "queue_pairs", b"queue_pairs", "reason", b"reason", "traffic_bps", b"traffic_bps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__far_end: _TypeAlias = _typing.Literal["far_end"]  # noqa: Y015
     _WhichOneofArgType__far_end: _TypeAlias = _typing.Literal["_far_end", b"_far_end"]  # noqa: Y015
@@ -611,6 +643,7 @@ class Finding(_message.Message):
     LAST_NS_FIELD_NUMBER: _builtins.int
     ACTIVE_FIELD_NUMBER: _builtins.int
     DESCRIPTION_FIELD_NUMBER: _builtins.int
+    LINK_NAMES_FIELD_NUMBER: _builtins.int
     cause: Global___Cause.ValueType
     queue_pair_count: _builtins.int
     lost: _builtins.int
@@ -631,6 +664,10 @@ class Finding(_message.Message):
     def queue_pairs(self) -> _containers.RepeatedCompositeFieldContainer[Global___QueuePair]:
         """At most 64 of the QPs that were hit."""
 
+    @_builtins.property
+    def link_names(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamedLink]:
+        """One for each of `links` and then of `host_links`, or none if the controller has no topology."""
+
     def __init__(
         self,
         *,
@@ -644,10 +681,11 @@ class Finding(_message.Message):
         last_ns: _builtins.int = ...,
         active: _builtins.bool = ...,
         description: _builtins.str = ...,
+        link_names: _abc.Iterable[Global___NamedLink] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "cause", b"cause", "description", b"description", "first_ns", b"first_ns", "host_links", b"host_links", "last_ns", b"last_ns", "links", b"links", "lost", b"lost", "queue_pair_count", b"queue_pair_count", "queue_pairs", b"queue_pairs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active", b"active", "cause", b"cause", "description", b"description", "first_ns", b"first_ns", "host_links", b"host_links", "last_ns", b"last_ns", "link_names", b"link_names", "links", b"links", "lost", b"lost", "queue_pair_count", b"queue_pair_count", "queue_pairs", b"queue_pairs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

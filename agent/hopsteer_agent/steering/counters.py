@@ -1,0 +1,74 @@
+"""Loss from a NIC's own counters, for telemetry that is sampled and so shows none.
+
+A NAK means a gap on the way out. A timeout may as well mean a lost ACK, so it blames no path.
+"""
+
+from typing import NamedTuple
+
+from hopsteer_agent.steering.path_map import Route
+from hopsteer_agent.steering.qp_table import QpEntry
+from hopsteer_runtime.units import MS_NS
+from hopsteer_telemetry import HopSummary, QpKey, QpSummary
+
+# Clean packets are evidence too, but no news, so they are counted in larger lots.
+_QUIET_INTERVAL_NS = 250 * MS_NS
+
+
+class NicCounters(NamedTuple):
+    """Running totals for one QP, or for every QP that is sent from one address."""
+
+    sender: QpKey | str
+    packets: int
+    naks: int
+    timeouts: int
+    pauses: int | None = None
+
+
+class Change(NamedTuple):
+    since_ns: int
+    packets: int
+    naks: int
+    timeouts: int
+
+
+class CounterWatch:
+    def __init__(self) -> None:
+        self._last: dict[QpKey | str, tuple[int, NicCounters]] = {}
+
+    def change(self, counters: NicCounters, now_ns: int) -> Change | None:
+        """What has been counted since the last change, if that is worth a look. A reset is no change."""
+        since_ns, last = self._last.setdefault(counters.sender, (now_ns, counters))
+        naks, timeouts = counters.naks - last.naks, counters.timeouts - last.timeouts
+        if not (naks or timeouts) and now_ns - since_ns < _QUIET_INTERVAL_NS:
+            return None
+        self._last[counters.sender] = (now_ns, counters)
+        change = Change(since_ns, counters.packets - last.packets, naks, timeouts)
+        return change if min(change[1:]) >= 0 and any(change[1:]) else None
+
+    def forget(self, qp: QpKey) -> None:
+        self._last.pop(qp, None)
+
+
+def attribute(change: Change, senders: list[QpEntry], now_ns: int) -> list[tuple[Route, QpSummary]]:
+    """Restates a change as summaries of paths. One counter cannot say which of several paths lost."""
+    if change.naks and len({entry.route for entry in senders}) > 1:
+        return []
+    total_bps = sum(entry.rate_bps for entry in senders)
+    summaries = []
+    for entry in senders:
+        if (route := entry.route) is not None and total_bps:
+            naks = 0 if summaries else change.naks
+            summary = QpSummary(
+                entry.qp,
+                entry.udp_sport,
+                change.since_ns,
+                now_ns,
+                requests=round(change.packets * entry.rate_bps / total_bps),
+                lost=naks,
+                gaps=naks,
+                path_id=route.path_id,
+                path_complete=route.ends_at_host,
+                hops=tuple([HopSummary(link.switch_id, None, link.egress_port) for link in route.path]),
+            )
+            summaries.append((route, summary))
+    return summaries

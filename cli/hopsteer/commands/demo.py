@@ -1,0 +1,24 @@
+import sys
+
+import click
+
+from hopsteer.commands.options import json_flag
+
+
+@click.command(short_help="Watch agents and the controller at work on a simulated fabric.")
+@click.option("--seed", default=1, help="Chooses the hashes and the ports.")
+@json_flag
+def demo(seed: int, as_json: bool) -> None:
+    """Two training jobs collide, agents repair it, a link turns lossy, and the controller names it.
+
+    It needs no root and no services.
+    """
+    from hopsteer.views import demo as view
+    from hopsteer.views.output import print_json
+    from hopsteer_sim.demo import tell_story
+
+    chapters = tell_story(seed, command=[sys.executable, "-P", "-m", "hopsteer"])
+    if as_json:
+        print_json(view.to_json(list(chapters)))
+    else:
+        view.print_story(chapters)

@@ -1,0 +1,37 @@
+"""The names that a topology file gives to telemetry's IDs and addresses."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from hopsteer_proto.records import Finding, NamedLink
+from hopsteer_runtime.errors import BadInputError
+from hopsteer_runtime.textfile import read_text
+from hopsteer_telemetry import Link
+from hopsteer_topology import Fabric, TopologyError, parse_topology
+from hopsteer_topology.file_format import MAX_FILE_BYTES
+
+
+def read_topology(path: Path) -> Fabric:
+    try:
+        return parse_topology(read_text(path, max_bytes=MAX_FILE_BYTES))
+    except TopologyError as error:
+        raise BadInputError(f"{path}: {error}") from None
+
+
+class LinkNames:
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric = fabric
+
+    def of(self, suspect: Link | str) -> NamedLink | None:
+        """An address stands for the link out of its NIC."""
+        fabric, link = self._fabric, None
+        if isinstance(suspect, str):
+            nic = fabric.nic_at(suspect)
+            links = () if nic is None else fabric.links_from(nic)
+            link = int(links[0]) if len(links) == 1 else None
+        elif suspect.switch_id is not None and suspect.egress_port is not None:
+            link = fabric.link_at(suspect.switch_id, suspect.egress_port)
+        return None if link is None else NamedLink(*fabric.link_ends(link), fabric.port_name(link))
+
+    def added_to(self, finding: Finding) -> Finding:
+        return replace(finding, link_names=tuple(map(self.of, (*finding.links, *finding.host_links))))

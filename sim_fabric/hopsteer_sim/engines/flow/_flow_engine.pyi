@@ -1,0 +1,6 @@
+from hopsteer_sim.engines._engine import Engine
+
+class FlowEngine(Engine):
+    changed_ns: int
+    def until_change_ns(self) -> int: ...
+    def skip(self, span_ns: int) -> None: ...

@@ -1,0 +1,3 @@
+from hopsteer_sim.engines._engine import Engine
+
+class PacketEngine(Engine): ...

@@ -1,0 +1,1 @@
+"""Scenario files. docs/simulator.md explains each key."""

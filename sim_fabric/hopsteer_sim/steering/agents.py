@@ -1,0 +1,178 @@
+"""A real agent's decisions on every host with traffic, with simulated sockets and clocks around them.
+
+An agent is given the frames that its host captured, its NICs' counters and its peers' feedback.
+It is given nothing else.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from hopsteer_agent.defaults import SUMMARIES_PER_S
+from hopsteer_agent.receiver import HOUSEKEEPING_S, Receiver
+from hopsteer_agent.steering.actions import SetPort
+from hopsteer_agent.steering.counters import NicCounters
+from hopsteer_agent.steering.engine import RegistrationError, Steering
+from hopsteer_runtime.units import MS_NS, SECOND_NS
+from hopsteer_sim.engines._tap import EPOCH_NS
+from hopsteer_sim.steering.steerer import Steerer
+from hopsteer_sim.workloads.job import Job
+from hopsteer_sim.world import World
+from hopsteer_telemetry import DecoderOptions, FrameBatch, QpKey, QpSummary
+from hopsteer_topology.fabric import Ints
+
+# Real agents do not tick in step, and a herd that did would be the simulator's own doing.
+_PHASES = 4
+
+
+class Reports(Protocol):
+    """The way to the controller."""
+
+    def add(self, host: int, summaries: Sequence[QpSummary], now_ns: int) -> None: ...
+
+
+class _Host:
+    def __init__(self, world: World, index: int) -> None:
+        scenario = world.scenario
+        self.index = index
+        self.receiver = Receiver(
+            DecoderOptions(sampled=scenario.telemetry.sample_one_in > 1, hpcc=scenario.telemetry.format == "hpcc"),
+            queue_bytes=scenario.policy.queue_bytes,
+            summaries_per_s=SUMMARIES_PER_S,
+            tick_ms=scenario.control.tick_ms,
+        )
+        self.steering = Steering(scenario.policy, "active", world.random(f"agent {index}"))
+        self.inbox: list[QpSummary] = []
+        self.slots: dict[QpKey, int] = {}
+        self.ports: dict[str, list[int]] = {}
+
+
+class Agents(Steerer):
+    def __init__(
+        self,
+        world: World,
+        nics: Ints,
+        take_frames: Callable[[int], bytearray | None],
+        reports: Reports | None,
+    ) -> None:
+        super().__init__()
+        assert world.tap is not None
+        world.tap.listen(nics)
+        self._world = world
+        self._control = world.scenario.control
+        self._take_frames = take_frames
+        self._reports = reports
+        self._rng = world.random("feedback")
+        self._hosts = {index: _Host(world, index) for index in np.unique(world.fabric.nic_hosts[nics]).tolist()}
+        self._nics = {world.addresses[nic]: nic for nic in nics.tolist()}
+        self._owners = {address: self._hosts[world.fabric.nic_hosts[nic]] for address, nic in self._nics.items()}
+        hosts = world.random("phases").sample(list(self._hosts.values()), len(self._hosts))
+        tick_ns = self._control.tick_ms * MS_NS
+        for phase in range(_PHASES):
+            tick = partial(self._tick, hosts[phase::_PHASES])
+            world.timeline.every(tick_ns, tick, first_ns=tick_ns * (phase + 1) / _PHASES)
+        world.timeline.every(HOUSEKEEPING_S * SECOND_NS, self._keep_house)
+
+    @property
+    def _now_ns(self) -> int:
+        return EPOCH_NS + self._world.engine.now_ns
+
+    def job_started(self, job: Job) -> None:
+        for host, qp, slot, port in self._queue_pairs(job):
+            host.slots[qp] = slot
+            host.ports[qp.src] = self._world.fabric.links_from(self._nics[qp.src]).tolist()
+            if job.settings.steerable:
+                with suppress(RegistrationError):  # past the agent's limit, a QP stays where it is
+                    host.steering.register(qp, port, self._now_ns, job=job.name)
+
+    def job_ended(self, job: Job) -> None:
+        for host, qp, _, _ in self._queue_pairs(job):
+            del host.slots[qp]
+            host.steering.unregister(qp, self._now_ns)
+
+    def is_settled(self) -> bool:
+        return all(host.steering.is_settled(self._now_ns) for host in self._hosts.values())
+
+    def finish(self) -> None:
+        """Reports what the hosts captured in the run's last moments."""
+        for host in self._hosts.values():
+            self._decode(host)
+            if self._reports:
+                self._reports.add(host.index, host.receiver.decoder.drain(), self._now_ns)
+
+    def _queue_pairs(self, job: Job) -> Iterable[tuple[_Host, QpKey, int, int]]:
+        rows = self._world.engine.queue_pairs(job.slots)[["src", "dst", "number", "udp_sport"]].tolist()
+        for slot, (src, dst, number, port) in zip(job.slots.tolist(), rows, strict=True):
+            qp = QpKey(self._world.addresses[src], self._world.addresses[dst], number)
+            yield self._owners[qp.src], qp, slot, port
+
+    def _decode(self, host: _Host) -> None:
+        if records := self._take_frames(host.index):
+            batch = FrameBatch(records)
+            batch.add_pcap_records(0, len(records), True, 1, 1)
+            host.receiver.decoder.decode(batch)
+
+    def _tick(self, hosts: list[_Host]) -> None:
+        now_ns, feedback = self._now_ns, []
+        counters = self._read_counters(hosts)
+        for host in hosts:
+            self._decode(host)
+            summaries = host.receiver.summarise(now_ns, capture_ns=now_ns)
+            feedback += summaries
+            steering = host.steering
+            for summary in host.inbox:
+                steering.observe(summary, now_ns)
+            host.inbox.clear()
+            for reading in counters.get(host, ()):
+                summaries += steering.observe_counters(reading, now_ns)
+            if self._reports:
+                self._reports.add(host.index, summaries, now_ns)
+            if steering.table.entries:
+                self._act(host, now_ns)
+        if feedback:
+            self._world.timeline.after(self._control.feedback_delay_ms * MS_NS, partial(self._deliver, feedback))
+
+    def _read_counters(self, hosts: list[_Host]) -> dict[_Host, list[NicCounters]]:
+        engine, scope = self._world.engine, self._world.scenario.telemetry.counters
+        if scope == "qp":
+            slots = np.array([slot for host in hosts for slot in host.slots.values()], dtype=np.int64)
+            rows = iter(engine.queue_pairs(slots)[["sent_packets", "naks", "timeouts"]].tolist())
+            return {host: [NicCounters(qp, *next(rows)) for qp in host.slots] for host in hosts}
+        if scope == "none":
+            return {}
+        links = [link for host in hosts for ports in host.ports.values() for link in ports]
+        rows = iter(engine.links.take(links)[["data_packets", "naks", "timeouts", "pauses"]].tolist())
+        return {
+            host: [
+                NicCounters(address, *map(sum, zip(*[next(rows) for _ in ports], strict=True)))
+                for address, ports in host.ports.items()
+                if ports
+            ]
+            for host in hosts
+        }
+
+    def _act(self, host: _Host, now_ns: int) -> None:
+        actions = host.steering.tick(now_ns)
+        for probe in actions.probes:
+            self._world.engine.send_probe(self._nics[probe.src], self._nics[probe.dst], probe.udp_sport, probe.psn)
+        for request in actions.set_ports:
+            self._world.timeline.after(self._control.move_latency_ms * MS_NS, partial(self._move, host, request))
+
+    def _move(self, host: _Host, request: SetPort) -> None:
+        if request.qp in host.slots:
+            self._world.engine.set_ports(host.slots[request.qp], request.udp_sport)
+            self.moves_ns.append(self._world.timeline.cluster_ns)
+            host.steering.acknowledge(request.qp, request.move_id, None, self._now_ns)
+
+    def _deliver(self, feedback: list[QpSummary]) -> None:
+        loss = self._control.feedback_loss
+        for summary in feedback:
+            if not loss or self._rng.random() >= loss:
+                self._owners[summary.qp.src].inbox.append(summary)
+
+    def _keep_house(self) -> None:
+        for host in self._hosts.values():
+            host.receiver.forget_idle(capture_ns=self._now_ns)

@@ -1,0 +1,22 @@
+"""What a run tells whoever chooses the paths."""
+
+from hopsteer_sim.workloads.job import Job
+
+
+class Steerer:
+    """This one leaves every QP where the hash put it."""
+
+    def __init__(self) -> None:
+        self.moves_ns: list[int] = []
+
+    def job_started(self, job: Job) -> None:
+        pass
+
+    def job_ended(self, job: Job) -> None:
+        pass
+
+    def fabric_changed(self) -> None:
+        """Only `ideal` may listen to this."""
+
+    def is_settled(self) -> bool:
+        return True

@@ -1,0 +1,1 @@
+"""The traffic: jobs that repeat a set of transfers, and background flows."""
