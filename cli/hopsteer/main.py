@@ -1,5 +1,6 @@
 """The entry point: registers the subcommands, and turns errors into one line and an exit status."""
 
+import gc
 import os
 import sys
 
@@ -23,8 +24,12 @@ def cli() -> None:
 
 
 def main() -> None:
+    # Searching for cycles while libraries load, and again at exit, is a fifth of a short command's time.
+    gc.set_threshold(50_000)
     try:
         cli(prog_name="hopsteer")
     except HopsteerError as error:
         print(f"hopsteer: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
+    finally:
+        gc.freeze()

@@ -1,10 +1,13 @@
 """A ceiling: single paths chosen with the simulator's true state, at once and at no cost.
 
-The search is negotiated congestion (McMurchie and Ebeling's PathFinder): QPs on links above a target
-choose again, and links that stay above it grow dearer. The target falls until it cannot be met.
+The search lowers a target for the busiest link until it cannot be met. A QP on a link above the target
+takes its least crowded other path and evicts a QP there, which does the same. On two tiers these are
+the chains of an edge colouring. It is a search, and proves nothing where it stops short of line rate.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
+from random import Random
 
 import numpy as np
 
@@ -14,13 +17,14 @@ from hopsteer_sim.world import World
 from hopsteer_topology.fabric import Floats, Ints
 
 _MOST_PATHS = 256
-_ROUNDS_PER_TARGET = 400
+_LEAST_EVICTIONS = 20_000
+_EVICTIONS_PER_QP = 20
 _SLACK = 1e-6
 # A link that loses packets is taken only where there is no other.
 _LOSSY_CAPACITY_SHARE = 1e-4
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Choice:
     slot: int
     demand_gbps: float
@@ -60,7 +64,7 @@ class Ideal(Steerer):
         choices = [choice for job in self._jobs for choice in self._choices(job, loads)]
         self._rng.shuffle(choices)
         choices.sort(key=lambda choice: -choice.demand_gbps)
-        _balance([choice for choice in choices if choice.paths.size], loads, capacities)
+        _balance([choice for choice in choices if choice.paths.size], loads, capacities, self._rng)
         for choice in choices:
             self._world.engine.set_ports(choice.slot, choice.ports[choice.taken], choice.ack_port)
 
@@ -86,7 +90,7 @@ class Ideal(Steerer):
         return choices
 
 
-def _balance(choices: list[_Choice], loads: Floats, capacities: Floats) -> None:
+def _balance(choices: list[_Choice], loads: Floats, capacities: Floats, rng: Random) -> None:
     for choice in choices:
         shares = (loads[choice.paths] + choice.demand_gbps) / capacities[choice.paths]
         _take(choice, int((shares**4).sum(axis=1).argmin()), loads)
@@ -94,7 +98,8 @@ def _balance(choices: list[_Choice], loads: Floats, capacities: Floats) -> None:
         best = [choice.taken for choice in choices]
         crossed = np.concatenate([choice.paths[choice.taken] for choice in choices])
         busiest = (loads[crossed] / capacities[crossed]).max()
-        if busiest <= 1 + _SLACK or not _negotiate(choices, loads, capacities * max(1 + _SLACK, 0.99 * busiest)):
+        limits = capacities * max(1 + _SLACK, 0.99 * busiest)
+        if busiest <= 1 + _SLACK or not _evict_until_within(limits, choices, loads, rng):
             for choice, taken in zip(choices, best, strict=True):
                 choice.taken = taken
             return
@@ -105,25 +110,27 @@ def _take(choice: _Choice, index: int, loads: Floats) -> None:
     loads[choice.paths[index]] += choice.demand_gbps
 
 
-def _negotiate(choices: list[_Choice], loads: Floats, limits: Floats) -> bool:
-    """Returns whether every link that a choice crosses came within its limit."""
-    prices = np.ones(len(loads))
-    lengths = [choice.paths.shape[1] for choice in choices]
-    starts = np.cumsum([0, *lengths])
-    crossed = np.concatenate([choice.paths[choice.taken] for choice in choices])
-    work_left = 20 * len(choices) + 20_000
-    for _ in range(_ROUNDS_PER_TARGET):
-        is_over = loads > limits
-        stuck = np.flatnonzero(np.logical_or.reduceat(is_over[crossed], starts[:-1]))
-        work_left -= len(stuck)
-        if not len(stuck) or work_left < 0:
-            return not len(stuck)
-        prices += is_over
-        for index in stuck.tolist():
-            choice = choices[index]
-            loads[choice.paths[choice.taken]] -= choice.demand_gbps
-            excess = (loads[choice.paths] + choice.demand_gbps) / limits[choice.paths] - 1
-            costs = prices[choice.paths] * np.where(excess > 0, 1 + excess, 0)
-            _take(choice, int(costs.sum(axis=1).argmin()), loads)
-            crossed[starts[index] : starts[index + 1]] = choice.paths[choice.taken]
+def _evict_until_within(limits: Floats, choices: list[_Choice], loads: Floats, rng: Random) -> bool:
+    users: defaultdict[int, list[_Choice]] = defaultdict(list)
+    for choice in choices:
+        for link in choice.paths[choice.taken].tolist():
+            users[link].append(choice)
+    # Each link to relieve, and the QP that has just come to it and so should stay.
+    crowded: list[tuple[int, _Choice | None]] = [(link, None) for link in users if loads[link] > limits[link]]
+    for _ in range(_LEAST_EVICTIONS + _EVICTIONS_PER_QP * len(choices)):
+        while crowded and (loads[crowded[-1][0]] <= limits[crowded[-1][0]] or not users[crowded[-1][0]]):
+            crowded.pop()
+        if not crowded:
+            return True
+        link, newcomer = crowded[-1]
+        choice = rng.choice([user for user in users[link] if user is not newcomer] or users[link])
+        for left in choice.paths[choice.taken].tolist():
+            users[left].remove(choice)
+            loads[left] -= choice.demand_gbps
+        excess = (loads[choice.paths] + choice.demand_gbps) / limits[choice.paths] - 1
+        costs = np.where(excess > 0, 1 + excess, 0).sum(axis=1) + 1e9 * (choice.paths == link).any(axis=1)
+        _take(choice, int(rng.choice(np.flatnonzero(costs <= costs.min() + _SLACK).tolist())), loads)
+        for joined in choice.paths[choice.taken].tolist():
+            users[joined].append(choice)
+            crowded += [(joined, choice)] * bool(loads[joined] > limits[joined])
     return False

@@ -83,8 +83,7 @@ cdef inline void spread_pauses(const Model* model, Traffic* traffic) noexcept no
 cdef inline bint is_stopped(const Model* model, const Traffic* traffic, const Flow* flow) noexcept nogil:
     cdef int32_t at
     for at in range(flow.data_count + flow.ack_count):
-        # A NIC's ACKs go out even while it is paused.
-        if at != flow.data_count and is_paused(model, traffic, flow.crossings[at].link):
+        if is_paused(model, traffic, flow.crossings[at].link):
             return True
     return flow.loss >= 1 or flow.ack_loss >= 1
 

@@ -9,6 +9,9 @@ from hopsteer_sim.engines.packet._events cimport *
 from hopsteer_sim.engines.packet._pool cimport Pool, give_back, take
 from hopsteer_sim.engines.packet._port cimport *
 
+cdef enum:
+    MAX_BOOKED_ACKS = 8  # a pause cannot recall them, so PFC's headroom has room for this many
+
 cdef struct Network:
     Port* ports
     LinkState* links
@@ -36,7 +39,7 @@ cdef inline bint is_reply(const Event* packet) noexcept nogil:
 
 
 cdef inline bint has_work(const Port* port) noexcept nogil:
-    return port.control.head != NULL or (not port.paused and (port.data.head != NULL or port.first_ready))
+    return not port.paused and (port.queue.head != NULL or port.first_ready)
 
 
 cdef inline int wake(Network* net, Port* port, int64_t now_ps) except -1:
@@ -84,11 +87,13 @@ cdef inline int forward(Network* net, int32_t link, Event* packet) except -1:
     cdef Port* ingress
     cdef int64_t now_ps = packet.time_ps
     if port.busy_until_ps <= now_ps and not (port.wake_pending | port.paused):
+        port.booked_acks = 0
         return transmit(net, link, packet, now_ps)
-    # A NIC sends its ACKs first. In switches they wait with the data, whose traffic class they share.
-    if port.from_nic and is_reply(packet):
-        enqueue(&port.control, packet)
-        return wake(net, port, now_ps)
+    # An ACK that would be next anyway is booked in now, which saves an event. A NIC sends them before its
+    # data, but in switches they wait in line, since they share its traffic class.
+    if is_reply(packet) and port.queue.head == NULL and not port.paused and port.booked_acks < MAX_BOOKED_ACKS:
+        port.booked_acks += 1
+        return transmit(net, link, packet, port.busy_until_ps)
     if not port.from_nic:
         ingress = &net.ports[packet.link]
         if not (
@@ -100,12 +105,12 @@ cdef inline int forward(Network* net, int32_t link, Event* packet) except -1:
         if net.transport.pfc and not ingress.pause_sent and should_pause(ingress):
             signal(net, packet.link, True, now_ps)
     port.queue_bytes += packet.wire_bytes
-    enqueue(&port.data, packet)
+    enqueue(&port.queue, packet)
     return wake(net, port, now_ps)
 
 
 cdef inline Event* leave_queue(Network* net, Port* port, int64_t now_ps) except NULL:
-    cdef Event* packet = dequeue(&port.data)
+    cdef Event* packet = dequeue(&port.queue)
     cdef Port* ingress
     port.queue_bytes -= packet.wire_bytes
     if port.from_nic:

@@ -100,13 +100,12 @@ cdef class PacketEngine(Engine):
 
     cdef inline int serve(self, int32_t link, int64_t now_ps) except -1:
         cdef Port* port = &self.net.ports[link]
-        cdef Event* packet = NULL
-        if port.control.head != NULL:
-            packet = dequeue(&port.control)
-        elif port.data.head != NULL and not port.paused:
-            packet = leave_queue(&self.net, port, now_ps)
-        if packet != NULL:
-            transmit(&self.net, link, packet, now_ps)
+        now_ps, port.booked_acks = max(now_ps, port.busy_until_ps), 0
+        if port.queue.head != NULL and not port.paused:
+            transmit(&self.net, link, leave_queue(&self.net, port, now_ps), now_ps)
+            while port.queue.head != NULL and is_reply(port.queue.head) and port.booked_acks < MAX_BOOKED_ACKS:
+                port.booked_acks += 1
+                transmit(&self.net, link, leave_queue(&self.net, port, now_ps), port.busy_until_ps)
         elif not port.paused:
             self.send_next(link, now_ps)
         port.wake_pending = False

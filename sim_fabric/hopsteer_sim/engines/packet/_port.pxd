@@ -1,9 +1,9 @@
-# One directed link: the queues that feed it, and what its far end holds of the packets that it brought.
+# One directed link: the queue that feeds it, and what its far end holds of the packets that it brought.
 #
 # The shared buffer follows the HPCC authors' simulator. Each ingress port has a small reserve, then
 # may use an eighth of what is free, and past that it is paused and fills its own headroom.
 
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from hopsteer_sim.engines.packet._events cimport Event, Queue
 
@@ -15,9 +15,9 @@ cdef enum:
 cdef struct Port:
     int64_t busy_until_ps, delay_ps
     double ps_per_byte
-    Queue control, data
+    Queue queue
     int64_t queue_bytes
-    bint wake_pending, paused, from_nic, to_nic
+    uint8_t wake_pending, paused, from_nic, to_nic, booked_acks
     int32_t first_ready, last_ready  # the senders waiting for a NIC's port, as slots plus one
     int64_t* free_bytes  # of the shared buffer at this end
     double ecn_min_bytes, ecn_max_bytes
