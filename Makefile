@@ -22,7 +22,7 @@ $(BIN)/python:
 	@touch $@
 
 demo: install
-	$(BIN)/hopsteer analyze examples/lab-collision.pcap.gz
+	$(BIN)/hopsteer demo
 
 test: install
 	$(BIN)/python -m pytest

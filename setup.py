@@ -19,5 +19,5 @@ setup(
         include_path=sorted({source.parts[0] for source in SOURCES}),
         build_dir="build/cython",
         compiler_directives={"language_level": 3, "cdivision": True},
-    )
+    ),
 )

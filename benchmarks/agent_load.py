@@ -14,7 +14,7 @@ from traffic import stamped_frame
 from hopsteer_agent.actuator.client import ActuatorClient
 from hopsteer_agent.status import read_status
 from hopsteer_sim.lab.namespaces import Namespaces, missing_requirements, run_tool, work_folder
-from hopsteer_sim.lab.processes import Processes
+from hopsteer_sim.processes import Processes
 from hopsteer_telemetry import QpKey
 from hopsteer_telemetry.wire.frame import ROCE_PORT
 

@@ -4,11 +4,9 @@ import argparse
 import json
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 from measuring import Run, measure
 from traffic import write_capture

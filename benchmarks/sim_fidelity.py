@@ -47,7 +47,12 @@ def our_times(folder: Path, run: dict[str, str], engine: str = "packet") -> Time
         scenario = Scenario.model_validate(
             {
                 "engine": engine,
-                "fabric": {"kind": "leaf-spine", "leaves": leaves, "spines": spines, "hosts_per_leaf": spines},
+                "fabric": {
+                    "kind": "leaf-spine",
+                    "leaves": leaves,
+                    "spines": spines,
+                    "hosts_per_leaf": spines,
+                },
                 "transport": {"congestion_control": control, "payload_bytes": run["payload_bytes"]},
                 "workload": {"kind": "flows", "file": Path(work, "flows.csv")},
             }
@@ -67,7 +72,9 @@ def main() -> None:
     options = parser.parse_args()
     print("| Control | Traffic | Peer's mean, us | Our error | Peer's slowest, us | Our error |")
     print("|---|---|---|---|---|---|")
-    for run in sorted(peer_runs(options.folder), key=lambda run: (run["mode"], int(run["flows"]), run["matrix"])):
+    for run in sorted(
+        peer_runs(options.folder), key=lambda run: (run["mode"], int(run["flows"]), run["matrix"])
+    ):
         peer = Times(float(run["fct_mean_us"]), float(run["fct_max_us"]))
         ours = our_times(options.folder, run, options.engine)
         cells = [f"{theirs:,.1f} | {mine / theirs - 1:+.1%}" for mine, theirs in zip(ours, peer, strict=True)]

@@ -20,13 +20,11 @@ from hopsteer_agent.settings import AgentSettings
 from hopsteer_agent.sources.packet_ring import PacketRing
 from hopsteer_agent.status_server import serve_status
 from hopsteer_agent.steering.engine import Steering
-from hopsteer_runtime.budget import TokenBucket
 from hopsteer_runtime.credentials import read_secrets
 from hopsteer_runtime.daemon import run_together
 from hopsteer_runtime.folders import own_folder
 from hopsteer_runtime.textfile import write_private
-from hopsteer_runtime.units import SECOND_NS
-from hopsteer_telemetry import Decoder, QpSummary
+from hopsteer_telemetry import QpSummary
 
 if TYPE_CHECKING:
     from hopsteer_agent.uplink import Uplink

@@ -22,7 +22,9 @@ class Receiver:
         self._budget = TokenBucket(per_s=summaries_per_s, burst=max(summaries_per_s * tick_ms / 250, 4))
 
     def summarise(self, now_ns: int, *, capture_ns: int) -> list[QpSummary]:
-        summaries = self.decoder.drain(self._budget.available(now_ns), hold_since_ns=capture_ns - _LONGEST_HOLD_NS)
+        summaries = self.decoder.drain(
+            self._budget.available(now_ns), hold_since_ns=capture_ns - _LONGEST_HOLD_NS
+        )
         self._budget.spend(len(summaries))
         return summaries
 

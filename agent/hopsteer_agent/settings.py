@@ -4,7 +4,7 @@ import ipaddress
 import socket
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from hopsteer_agent.defaults import RUN_DIR, SUMMARIES_PER_S
 from hopsteer_agent.steering.settings import Mode, PolicySettings

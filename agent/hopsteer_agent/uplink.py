@@ -23,7 +23,7 @@ from hopsteer_runtime.bounded import BoundedQueue
 from hopsteer_runtime.credentials import read_secrets
 from hopsteer_runtime.daemon import run_together
 from hopsteer_runtime.units import MS_NS, SECOND_NS
-from hopsteer_telemetry import QpSummary, merge_summaries
+from hopsteer_telemetry import QpSummary
 
 log = logging.getLogger(__name__)
 

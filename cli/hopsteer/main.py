@@ -11,7 +11,16 @@ from hopsteer_runtime.errors import HopsteerError
 
 
 @click.group(
-    commands=[analyze.analyze, agent.agent, controller.controller, links.links, lab.lab, sim.sim, topology.topology, demo.demo],
+    commands=[
+        analyze.analyze,
+        agent.agent,
+        controller.controller,
+        links.links,
+        lab.lab,
+        sim.sim,
+        topology.topology,
+        demo.demo,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
 )
 @click.version_option(package_name="hopsteer", message="hopsteer %(version)s")
@@ -21,6 +30,7 @@ def cli() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # Nothing here multiplies matrices, and numpy's idle threads would spin as it loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # it would read every installed package's metadata
 
 
 def main() -> None:

@@ -67,7 +67,13 @@ class CaptureReport:
 
 
 class CaptureAnalysis:
-    def __init__(self, options: DecoderOptions, *, queue_bytes: int = DEFAULT_QUEUE_BYTES, names: "LinkNames | None" = None) -> None:
+    def __init__(
+        self,
+        options: DecoderOptions,
+        *,
+        queue_bytes: int = DEFAULT_QUEUE_BYTES,
+        names: "LinkNames | None" = None,
+    ) -> None:
         self._decoder = Decoder(options, urgent_queue_bytes=queue_bytes)
         self._diagnoser = Diagnoser(queue_bytes=queue_bytes, names=names)
         self._totals: dict[QpKey, QpTotals] = {}

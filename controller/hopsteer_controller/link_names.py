@@ -27,11 +27,11 @@ class LinkNames:
         fabric, link = self._fabric, None
         if isinstance(suspect, str):
             nic = fabric.nic_at(suspect)
-            links = () if nic is None else fabric.links_from(nic)
-            link = int(links[0]) if len(links) == 1 else None
+            links = [] if nic is None else fabric.links_from(nic).tolist()
+            link = links[0] if len(links) == 1 else None
         elif suspect.switch_id is not None and suspect.egress_port is not None:
             link = fabric.link_at(suspect.switch_id, suspect.egress_port)
         return None if link is None else NamedLink(*fabric.link_ends(link), fabric.port_name(link))
 
     def added_to(self, finding: Finding) -> Finding:
-        return replace(finding, link_names=tuple(map(self.of, (*finding.links, *finding.host_links))))
+        return replace(finding, link_names=(*map(self.of, finding.links), *map(self.of, finding.host_links)))

@@ -26,7 +26,11 @@ def _name_from_message(message: pb.NamedLink) -> NamedLink | None:
 
 
 def link_status_to_message(status: LinkStatus) -> pb.LinkStatus:
-    replaced: dict[str, Any] = {"link": status.link._asdict(), "health": f"HEALTH_{status.health.name}", "name": status.name and status.name._asdict()}
+    replaced: dict[str, Any] = {
+        "link": status.link._asdict(),
+        "health": f"HEALTH_{status.health.name}",
+        "name": status.name and status.name._asdict(),
+    }
     return pb.LinkStatus(**vars(status) | replaced)
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,9 @@ from hopsteer_runtime.errors import BadInputError
 from hopsteer_runtime.textfile import read_text
 
 MAX_TABLE_BYTES = 256 * 1024 * 1024
+
+# Where commas do not separate cells, either mark may group thousands or begin the decimals.
+_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 @dataclass(slots=True)
@@ -25,6 +29,10 @@ class Row:
     def number(self, column: str, lowest: float, highest: float) -> float:
         """A cell that is empty or absent is `lowest`."""
         text = self.cells.get(column, "")
+        if self.decimal_comma and _GROUPED.fullmatch(text):
+            raise self.error(
+                f"{column} is {text!r}, which could be a thousand times larger; drop the mark or add a 0"
+            )
         try:
             value = float(text.replace(",", ".") if self.decimal_comma else text) if text else lowest
         except ValueError:
@@ -41,7 +49,7 @@ class Row:
 
 
 def read_rows(path: Path, *, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
-    """Columns are found by heading, in any order and case, and others are ignored. `#` starts a comment line."""
+    """Columns are found by heading, in any case, and others are ignored. `#` starts a comment line."""
     text = read_text(path, max_bytes=MAX_TABLE_BYTES)
     first_line = next((line for line in io.StringIO(text) if not _is_blank(line)), "")
     separator = max(",;\t| ", key=lambda mark: (mark in first_line and mark != " ", first_line.count(mark)))
@@ -52,7 +60,9 @@ def read_rows(path: Path, *, required: Sequence[str], optional: Sequence[str] = 
         headings = [heading.lower().replace("-", "_").replace(" ", "_") for heading in next(rows, [])]
         _check_headings(path, headings, required, optional)
         for cells in rows:
-            row = Row(f"{path}: line {reader.line_num}", dict(zip(headings, cells, strict=False)), separator != ",")
+            row = Row(
+                f"{path}: line {reader.line_num}", dict(zip(headings, cells, strict=False)), separator != ","
+            )
             if any(cells[len(headings) :]):
                 raise row.error(f"it has {len(cells)} cells, and there are {len(headings)} headings")
             for column in required:
@@ -67,9 +77,13 @@ def _is_blank(line: str) -> bool:
     return not line.strip(' \t\n,;|"') or line.lstrip().startswith("#") or line.lower().startswith("sep=")
 
 
-def _check_headings(path: Path, headings: list[str], required: Sequence[str], optional: Sequence[str]) -> None:
+def _check_headings(
+    path: Path, headings: list[str], required: Sequence[str], optional: Sequence[str]
+) -> None:
     for column in (*required, *optional):
         if headings.count(column) > 1:
             raise BadInputError(f"{path}: two columns are called {column}")
         if column in required and column not in headings:
-            raise BadInputError(f"{path}: no column is called {column}; the first line must name {', '.join(required)}")
+            raise BadInputError(
+                f"{path}: no column is called {column}; the first line must name {', '.join(required)}"
+            )

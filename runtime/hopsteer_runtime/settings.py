@@ -9,7 +9,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+)
 from pydantic_core import ErrorDetails
 
 from hopsteer_runtime.errors import BadInputError
@@ -150,13 +158,13 @@ def _fold_keys(table: dict[str, Any], path: Path) -> dict[str, Any]:
 
 def _explain(model: type[Settings], problem: ErrorDetails) -> str:
     if problem["type"] in _UNKNOWN_KEY:
-        keys = {key: key.rpartition(".")[2] for key in _dotted_keys(model, problem["loc"])}
-        typed = str(problem["loc"][-1])
-        table = ".".join(part for part in problem["loc"][:-1] if isinstance(part, str))
-        nearest = difflib.get_close_matches(typed, set(keys.values()), n=1)
-        matches = [key for key, name in keys.items() if name in nearest]
-        matches.sort(key=lambda key: not table.startswith(key.rpartition(".")[0] or "."))
-        return f"unknown key; did you mean {matches[0]}?" if matches else "unknown key"
+        keys = _dotted_keys(model, problem["loc"])
+        beside = [key for key in keys if key.rpartition(".")[0].split(".")[0] == problem["loc"][0]]
+        for candidates, cutoff in ((beside, 0.7), (keys, 0.6)):
+            by_name = {key.rpartition(".")[2]: key for key in reversed(candidates)}
+            for name in difflib.get_close_matches(str(problem["loc"][-1]), by_name, 1, cutoff):
+                return f"unknown key; did you mean {by_name[name]}?"
+        return "unknown key"
     if problem["type"] == "value_error":
         return str(problem["ctx"]["error"])
     if problem["type"] == "union_tag_invalid":

@@ -20,6 +20,9 @@ def format_bytes(count: float | None) -> str:
 
 
 def format_duration(duration_ns: float | None) -> str:
+    for unit, unit_s in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if duration_ns is not None and duration_ns >= max(2 * unit_s, 600) * SECOND_NS:
+            return f"{duration_ns / SECOND_NS / unit_s:.3g} {unit}"
     return _scaled(duration_ns, ("ns", "us", "ms", "s"))
 
 

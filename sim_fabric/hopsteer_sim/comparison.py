@@ -63,10 +63,14 @@ class Comparison:
     def progress(self) -> float:
         return len(self._results) / len(self._tasks)
 
-    def run(self, on_pause: Callable[[], None] = lambda: None, *, processes: int | None = None) -> list[ModeResult]:
+    def run(
+        self, on_pause: Callable[[], None] = lambda: None, *, processes: int | None = None
+    ) -> list[ModeResult]:
         count = min(processes or multiprocessing.cpu_count(), len(self._tasks))
         # Ctrl-C is this process's to handle: leaving the pool ends the others.
-        with multiprocessing.get_context("spawn").Pool(count, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        with multiprocessing.get_context("spawn").Pool(
+            count, signal.signal, (signal.SIGINT, signal.SIG_IGN)
+        ) as pool:
             results = pool.imap_unordered(partial(_run, self._scenario), self._tasks)
             while len(self._results) < len(self._tasks):
                 try:
@@ -75,4 +79,6 @@ class Comparison:
                     on_pause()
         by_seed = sorted(self._results, key=lambda run: run.seed)
         runs = {mode: [run for run in by_seed if run.steering == mode] for mode in self._modes}
-        return [ModeResult(mode, runs[mode], _figures(runs[mode], runs[self._modes[0]])) for mode in self._modes]
+        return [
+            ModeResult(mode, runs[mode], _figures(runs[mode], runs[self._modes[0]])) for mode in self._modes
+        ]

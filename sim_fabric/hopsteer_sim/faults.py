@@ -31,7 +31,10 @@ def _links_hit(fabric: Fabric, fault: AnyFault, place: str) -> list[int]:
             raise BadInputError(f"{place}.host: {fault.host} is a switch")
         links: list[int] = (fabric.links_from(nic) ^ 1).tolist()
     else:
-        sources, targets = _nodes(fabric, fault.source, f"{place}.from"), _nodes(fabric, fault.to, f"{place}.to")
+        sources, targets = (
+            _nodes(fabric, fault.source, f"{place}.from"),
+            _nodes(fabric, fault.to, f"{place}.to"),
+        )
         out = [link for node in sources for link in fabric.links_from(node).tolist()]
         cables = [link for link in out if int(fabric.link_targets[link]) in targets]
         if fault.cable >= len(cables):
@@ -48,9 +51,12 @@ class Faults:
         self._active: defaultdict[int, list[AnyFault]] = defaultdict(list)
         self.last_change_ns = 0
         for index, fault in enumerate(world.scenario.faults):
-            links = _links_hit(world.fabric, fault, f"faults.{index}")
-            world.timeline.script(fault.at_ms * MS_NS, partial(self._begin, fault, links))
-            self.last_change_ns = max(self.last_change_ns, round((fault.until_ms or fault.at_ms) * MS_NS))
+            self.add(fault, f"faults.{index}")
+
+    def add(self, fault: AnyFault, place: str = "fault") -> None:
+        links = _links_hit(self._world.fabric, fault, place)
+        self._world.timeline.script(fault.at_ms * MS_NS, partial(self._begin, fault, links))
+        self.last_change_ns = max(self.last_change_ns, round((fault.until_ms or fault.at_ms) * MS_NS))
 
     def _begin(self, fault: AnyFault, links: list[int]) -> None:
         timeline = self._world.timeline
@@ -78,7 +84,9 @@ class Faults:
             is_dead = any(f.kind in (*_BREAKS_THE_CABLE, "black_hole") for f in faults)
             world.engine.set_link(
                 link,
-                gbps=min((f.gbps for f in faults if isinstance(f, SlowLink)), default=world.fabric.link_gbps[link]),
+                gbps=min(
+                    (f.gbps for f in faults if isinstance(f, SlowLink)), default=world.fabric.link_gbps[link]
+                ),
                 loss=1 if is_dead else 1 - prod(1 - f.rate for f in faults if isinstance(f, SilentLoss)),
                 stormed=any(f.kind == "pfc_storm" for f in faults),
             )

@@ -60,7 +60,7 @@ class Simulation:
         )
         self._steering, self._seed = steering, seed
         self._end_ns = round(scenario.duration_ms * MS_NS) if scenario.duration_ms else None
-        self._faults = Faults(world, lambda: self.steerer.fabric_changed())
+        self.faults = Faults(world, lambda: self.steerer.fabric_changed())
         self._workloads = [self._add_workload(index) for index in range(len(scenario.workload))]
         self.jobs = [workload for workload in self._workloads if isinstance(workload, Job)]
         self._captures = Captures(world)
@@ -73,7 +73,11 @@ class Simulation:
             SteadySkipper(world.engine, world.timeline, self.jobs, self.steerer, self._time_left_ns)
         self._jobs_left = len(self.jobs)
         self._delivered_bytes, self._is_stalled = -1, False
-        world.timeline.every(max(_STALLED_AFTER_NS, 3 * scenario.transport.timeout_ms * MS_NS), self._check_progress, first_ns=0)
+        world.timeline.every(
+            max(_STALLED_AFTER_NS, 3 * scenario.transport.timeout_ms * MS_NS),
+            self._check_progress,
+            first_ns=0,
+        )
 
     def _add_workload(self, index: int) -> Job | Background:
         workloads = self.world.scenario.workload
@@ -96,7 +100,9 @@ class Simulation:
         if reports is None and self._steering == "full":
             reports = self._controller = InProcessController(self.world)
         nics = [(w.src, w.dst) if isinstance(w, Job) else w.nics for w in self._workloads]
-        self._agents = Agents(self.world, np.unique(np.concatenate(nics, axis=None)), self._captures.take, reports)
+        self._agents = Agents(
+            self.world, np.unique(np.concatenate(nics, axis=None)), self._captures.take, reports
+        )
         return self._agents
 
     def _record(self, host_name: str | None) -> None:
@@ -121,7 +127,7 @@ class Simulation:
         self._is_stalled = (
             self._end_ns is None
             and delivered_bytes == self._delivered_bytes
-            and self.world.timeline.cluster_ns > self._faults.last_change_ns + _STALLED_AFTER_NS
+            and self.world.timeline.cluster_ns > self.faults.last_change_ns + _STALLED_AFTER_NS
             and all(job.is_running or not job.steps_left for job in self.jobs)
             and all(job_rows["start_ns"].max() < engine.now_ns - _STALLED_AFTER_NS // 2 for job_rows in rows)
         )
@@ -139,25 +145,29 @@ class Simulation:
 
     def run(self, on_pause: Callable[[], None] = lambda: None, *, pcap: BinaryIO | None = None) -> RunResult:
         """`on_pause` is called often, between stretches of the engine's work."""
-        engine, timeline = self.world.engine, self.world.timeline
         if pcap is not None:
             self._captures.write_to(pcap)
-        timeline.fire_due()
+        self.world.timeline.fire_due()
         while (ending := self._ending()) is None:
-            engine.run_until(min(timeline.next_ns, engine.now_ns + self._time_left_ns()))
-            for index in engine.take_finished_groups():
-                job = self._workloads[index]
-                assert isinstance(job, Job)
-                job.end_step()
-                if not job.steps_left:
-                    self._jobs_left -= 1
-                    self.steerer.job_ended(job)
-            timeline.fire_due()
+            self.advance()
             on_pause()
         if self._agents:
             self._agents.finish()
         self._captures.flush()
         return self._result(ending)
+
+    def advance(self) -> None:
+        """Runs the engine up to the next timer or the end of a step, and deals with that."""
+        engine, timeline = self.world.engine, self.world.timeline
+        engine.run_until(min(timeline.next_ns, engine.now_ns + self._time_left_ns()))
+        for index in engine.take_finished_groups():
+            job = self._workloads[index]
+            assert isinstance(job, Job)
+            job.end_step()
+            if not job.steps_left:
+                self._jobs_left -= 1
+                self.steerer.job_ended(job)
+        timeline.fire_due()
 
     def _ending(self) -> Ending | None:
         if self.jobs and not self._jobs_left:

@@ -12,7 +12,7 @@ _Timer = tuple[int, int, Callable[[], None]]
 
 
 class Timeline:
-    """Engines and agents live by `now_ns`, which knows nothing of skips. A scenario's times are cluster time."""
+    """Engines and agents live by `now_ns`, which ignores skips. A scenario's times are cluster time."""
 
     def __init__(self, engine: Engine) -> None:
         self.skipped_ns = 0

@@ -17,14 +17,18 @@ from hopsteer_topology.fabric import Ints
 
 
 class World:
-    def __init__(self, scenario: Scenario, *, seed: int, sprays: bool, has_agents: bool, has_pcap: bool) -> None:
+    def __init__(
+        self, scenario: Scenario, *, seed: int, sprays: bool, has_agents: bool, has_pcap: bool
+    ) -> None:
         self.scenario = scenario
         self.fabric = scenario.build_fabric()
         if not self.fabric.link_count:
             raise BadInputError("fabric: it has no cables")
         self._seed = seed
         self.tap = self._make_tap(has_agents) if has_agents or has_pcap else None
-        ecmp = Ecmp(self.fabric, seed=self._seed_for("hash"), hashes_qp_number=scenario.switches.hash_qp_number)
+        ecmp = Ecmp(
+            self.fabric, seed=self._seed_for("hash"), hashes_qp_number=scenario.switches.hash_qp_number
+        )
         self.engine: Engine = (PacketEngine if scenario.engine == "packet" else FlowEngine)(
             self.fabric,
             scenario.transport,
@@ -65,7 +69,11 @@ class World:
         is_free = telemetry.format == self.scenario.transport.congestion_control
         addresses = b"".join(map(pack_address, self.addresses))
         return Tap(
-            self.fabric, telemetry, addresses, seed=self._seed_for("tap"), stamps_take_room=has_agents and not is_free
+            self.fabric,
+            telemetry,
+            addresses,
+            seed=self._seed_for("tap"),
+            stamps_take_room=has_agents and not is_free,
         )
 
 

@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
+from hopsteer_sim.scenario.scenario import Scenario
 from tests.support import needs
-from tests.support.daemons import Controller, hopsteer
+from tests.support.daemons import Controller, hopsteer, hopsteer_json
 
 PAGES = [needs.PROJECT / "README.md", *sorted(needs.PROJECT.glob("docs/*.md"))]
 EXAMPLES = [
@@ -13,10 +14,27 @@ EXAMPLES = [
 ]
 
 
+def block(page, language):
+    return re.search(rf"```{language}\n(.*?)```", (needs.PROJECT / page).read_text(), re.DOTALL)[1]
+
+
 def test_the_readme_shows_what_the_demo_prints():
-    printed = hopsteer("analyze", "examples/lab-collision.pcap.gz", cwd=needs.PROJECT).stdout
-    shown = re.search(r"```text\n(.*?)```", PAGES[0].read_text(), re.DOTALL)[1]
+    """The live controller's periods follow the wall clock, so its counts may differ."""
+    shown, printed = (
+        re.sub(r"least [\d,]+", "", text) for text in (block("README.md", "text"), hopsteer("demo").stdout)
+    )
     assert set(shown.splitlines()) <= set(printed.splitlines())
+
+
+def test_the_manuals_scenario_runs_and_every_key_is_explained(tmp_path):
+    (tmp_path / "s.toml").write_text(block("docs/simulator.md", "toml"))
+    assert hopsteer_json("sim", "run", tmp_path / "s.toml")["counters"]["naks"] > 0
+    manual = "".join(
+        (needs.PROJECT / f"docs/{page}.md").read_text() for page in ("simulator", "topology", "agent")
+    )
+    tables = Scenario.model_json_schema()["$defs"].values()
+    keys = {key for table in tables for key in table["properties"]}
+    assert [key for key in keys if not re.search(rf"[`.]{key}`", manual)] == []
 
 
 @pytest.mark.parametrize("code", EXAMPLES, ids=range(len(EXAMPLES)))

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.daemons import hopsteer
 
-HEAVY = {"grpc", "pydantic", "scapy", "hopsteer_controller", "hopsteer_telemetry"}
+HEAVY = {"grpc", "numpy", "pydantic", "scapy", "hopsteer_controller", "hopsteer_telemetry"}
 
 
 @pytest.mark.parametrize(
@@ -13,6 +13,7 @@ HEAVY = {"grpc", "pydantic", "scapy", "hopsteer_controller", "hopsteer_telemetry
     [
         ("hopsteer.main", set()),
         ("hopsteer_agent.daemon", {"pydantic", "hopsteer_telemetry"}),
+        ("hopsteer_sim.simulation", {"numpy", "pydantic"}),
         ("hopsteer_agent.actuator.client", {"hopsteer_telemetry"}),
         ("hopsteer_controller.capture_analysis", {"hopsteer_controller", "hopsteer_telemetry"}),
     ],

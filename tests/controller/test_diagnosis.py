@@ -150,6 +150,14 @@ def test_clean_traffic_before_a_fault_began_does_not_clear_the_link():
     assert verdicts(before, during) == [("silent_loss", [(101, 11), (201, 2)])]
 
 
+def test_traffic_after_the_loss_clears_links_unless_the_lossy_path_has_recovered_too():
+    def later(packets):
+        return [flow(1, 1, packets=packets, second=1), flow(2, 2, second=1)]
+
+    assert verdicts([flow(1, 1, lost=100)], later(5)) == [("silent_loss", [(101, 11), (201, 2)])]
+    assert verdicts([flow(1, 1, lost=100)], later(500)) == [("silent_loss", [(101, 11), (201, 2), (102, 1)])]
+
+
 def test_heavy_loss_is_reported_even_when_clean_paths_cross_all_its_links():
     clean = [flow(2, 2, packets=50_000), flow(3, 1, src=2, packets=50_000)]
     assert verdicts([flow(1, 1, lost=200), *clean]) == [("silent_loss", [(101, 11), (201, 2)])]
@@ -171,6 +179,21 @@ def test_a_senders_own_link_is_a_suspect_though_no_hop_names_it():
 def test_a_collision_and_silent_loss_are_found_together():
     flows = [flow(1, 1, queues=UP, lost=300), flow(2, 1, queues=UP), flow(3, 2, lost=20), flow(4, 3)]
     assert verdicts(flows) == [("collision", [(101, 11)]), ("silent_loss", [(101, 12), (202, 2)])]
+
+
+def test_naks_on_a_congested_path_are_silent_loss_only_if_the_congested_link_is_cleared():
+    def naks(n, lost):
+        counted = flow(n, 1, src=n, leaf=1 + n, lost=lost)._replace(packets=0, samples=0)
+        return [
+            flow(n, 1, src=n, leaf=1 + n, queues=UP)._replace(lost=None),
+            counted._replace(hops=unmeasured(counted)),
+        ]
+
+    def unmeasured(summary):
+        return tuple(HopSummary(*hop[:3]) for hop in summary.hops)
+
+    assert verdicts(naks(1, 30) + naks(2, 30)) == [("collision", [(101, 11)])]
+    assert verdicts(naks(1, 30) + naks(2, 0))[1] == ("silent_loss", [(201, 2), (102, 1)])
 
 
 def test_reordering_one_burst_and_sampling_are_not_silent_loss():

@@ -20,6 +20,7 @@ from hopsteer_proto.transport import bearer
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_proto.v1.controller_pb2_grpc import AgentServiceStub, FabricServiceStub
 from hopsteer_telemetry import HopSummary, Link, QpKey, QpSummary
+from tests.support import needs
 from tests.support.daemons import Controller, eventually, hopsteer, hopsteer_json
 
 
@@ -232,3 +233,20 @@ def test_a_second_controller_cannot_take_a_live_unix_socket(folder):
     with Controller(folder / "first", "--grpc", target):
         second = hopsteer("controller", "--grpc", target, "--state-dir", folder / "second", timeout=20)
     assert (second.returncode, "in use" in second.stderr) == (1, True)
+
+
+def test_a_topology_file_names_links_and_leaves_unknown_ids_as_they_are(folder):
+    with (
+        Controller(folder, "--topology", needs.PROJECT / "examples/topology.json") as controller,
+        agent(controller) as stream,
+        controller.client() as client,
+    ):
+        stream.report(1, [summary(49, lost=100), summary(50)])
+        (finding,) = eventually(client.findings)
+        assert (finding.link_names, finding.description[:30]) == (
+            (("leaf1", "spine1", "Ethernet49"),),
+            "Silent loss on leaf1 -> spine1",
+        )
+        flags = ("links", "--controller", controller.address, "--state-dir", folder)
+        assert [link.get("to") for link in hopsteer_json(*flags)["links"]] == ["spine1", None, "gpu2"]
+        assert "leaf1 port Ethernet49" in hopsteer(*flags).stdout

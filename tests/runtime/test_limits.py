@@ -58,7 +58,7 @@ def test_quantities_for_people():
         "1 MB",
         "119 kB",
     ]
-    assert [format_duration(n) for n in (1500, 7200 * 10**9)] == ["1.5 us", "7,200 s"]
+    assert [format_duration(n) for n in (1500, 7200 * 10**9)] == ["1.5 us", "2 h"]
     assert [format_share(n) for n in (0.2, 0.000_12, 2e-7)] == ["20.0%", "0.012%", "0.00002%"]
 
 

@@ -11,7 +11,9 @@ from hopsteer_sim.lab.namespaces import missing_requirements
 
 PROJECT = Path(__file__).parents[2]
 CAPTURES = PROJECT.parent / "shared/data/captures"
+SIMREF = PROJECT.parent / "shared/data/simref"
 
+simref = pytest.mark.skipif(not SIMREF.is_dir(), reason="needs the peer simulators' runs in ../shared/data")
 captures = pytest.mark.skipif(not CAPTURES.is_dir(), reason="needs the captures in ../shared/data")
 tshark = pytest.mark.skipif(not shutil.which("tshark"), reason="needs tshark and editcap")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")

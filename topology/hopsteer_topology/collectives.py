@@ -41,7 +41,7 @@ def _ring(passes: int) -> Collective:
 
 
 def _double_tree(gpus: Ints, size_bytes: int) -> Transfers:
-    """Two binary trees carry half each, up and then down. A host that is inner in one is a leaf in the other."""
+    """Two binary trees carry half each, up and down. A host that is inner in one is a leaf in the other."""
     hosts = len(gpus)
     children = np.arange(1, hosts)
     lowest_bits = children & -children

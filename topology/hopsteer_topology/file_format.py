@@ -123,7 +123,9 @@ class _Reader:
             link_ports=ports.copy(),
             link_sources=sources.copy(),
             link_gbps=np.repeat([float(cable["gbps"]) for cable in cables], 2),
-            link_delays_us=np.repeat([float(cable.get("delay_us", _DEFAULT_DELAY_US)) for cable in cables], 2),
+            link_delays_us=np.repeat(
+                [float(cable.get("delay_us", _DEFAULT_DELAY_US)) for cable in cables], 2
+            ),
             port_names=port_names,
         )
 
@@ -155,12 +157,13 @@ class _Reader:
         return port_names
 
     def _read_cable(self, cable: Any, index: int) -> list[tuple[int, int]]:
-        ends = [self._read_end(*cable[side], f"cables[{index}].{side}") for side in "ab"]
+        ends = [self._read_end(cable[side], f"cables[{index}].{side}") for side in "ab"]
         if ends[0][0] == ends[1][0] or max(ends)[0] < len(self._nics):
             raise TopologyError(f"cables[{index}]: a cable joins a switch to a host or to another switch")
         return ends
 
-    def _read_end(self, device: str, port: int | str, place: str) -> tuple[int, int]:
+    def _read_end(self, end: tuple[str, int | str], place: str) -> tuple[int, int]:
+        device, port = end
         if (device, port) in self._nics:
             return self._nics[device, port], 0
         if device not in self._names:

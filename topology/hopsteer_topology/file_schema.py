@@ -10,8 +10,8 @@ from hopsteer_topology.fabric import MAX_CABLES, MAX_NICS, TopologyError
 _CLOSED = with_config(ConfigDict(extra="forbid", allow_inf_nan=False))
 
 # A slash would be ambiguous in HOST/NIC.
-_Name = Annotated[str, Field(pattern=r"^[^\p{C}/]{1,253}$")]
-_PortName = Annotated[str, Field(pattern=r"^[^\p{C}]{1,64}$")]
+_Name = Annotated[str, Field(max_length=253, pattern=r"^[^\p{C}/]+$")]
+_PortName = Annotated[str, Field(max_length=64, pattern=r"^\P{C}+$")]
 _PortId = Annotated[int, Field(ge=0, lt=1 << 32, strict=True)]
 
 
@@ -49,7 +49,7 @@ _DOCUMENT = TypeAdapter(_Document)
 _MESSAGES = {
     "extra_forbidden": "unknown key",
     "missing": "this is required",
-    "string_pattern_mismatch": "a name must be short and printable, and a device's may have no slash",
+    "string_pattern_mismatch": "a name must be printable, and a device's may have no slash",
 }
 
 
@@ -60,5 +60,9 @@ def check_document(document: dict[str, Any]) -> Any:
         # A misspelt key is also a missing one, and the misspelling is the news.
         problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
         parts = [part for part in problem["loc"] if part != "constrained-int"]
-        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part!r:.60}".replace("'", "") for part in parts)
-        raise TopologyError(f"{place[1:]}: {_MESSAGES.get(problem['type'], problem['msg'].lower())}") from None
+        place = "".join(
+            f"[{part}]" if isinstance(part, int) else f".{part!r:.60}".replace("'", "") for part in parts
+        )
+        raise TopologyError(
+            f"{place[1:]}: {_MESSAGES.get(problem['type'], problem['msg'].lower())}"
+        ) from None

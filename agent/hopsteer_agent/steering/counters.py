@@ -54,7 +54,7 @@ def attribute(change: Change, senders: list[QpEntry], now_ns: int) -> list[tuple
     if change.naks and len({entry.route for entry in senders}) > 1:
         return []
     total_bps = sum(entry.rate_bps for entry in senders)
-    summaries = []
+    summaries: list[tuple[Route, QpSummary]] = []
     for entry in senders:
         if (route := entry.route) is not None and total_bps:
             naks = 0 if summaries else change.naks

@@ -117,10 +117,13 @@ class Steering:
         return [summary for _, summary in attributed]
 
     def is_settled(self, now_ns: int) -> bool:
-        """Whether no move is under way or held back, and no suspect is on its way to being cleared."""
+        """Whether no move is under way or likely, and no suspect is on its way to being cleared."""
+        lately_ns = now_ns - self._settings.longest_hold_down_ms * MS_NS
         return not (
             self._moves.in_flight
-            or any(entry.held_until_ns > now_ns for entry in self._on_agenda)
+            or any(
+                entry.moved_ns > lately_ns and self.trouble(entry) for entry in self.table.entries.values()
+            )
             or any(record.is_recovering for record in self.links.records.values())
         )
 

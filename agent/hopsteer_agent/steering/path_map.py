@@ -41,6 +41,8 @@ class Route:
             factor = 0.5 ** min(halvings, 64)
             self.packets, self.lost, self.gaps = self.packets * factor, self.lost * factor, self.gaps * factor
             self.halved_ns = now_ns
+        if gaps and self.gaps < 0.5:
+            self.packets = 0  # a clean past must not dilute a fault that has just begun
         self.packets += packets
         self.lost = max(0.0, self.lost + lost)
         self.gaps += gaps

@@ -29,7 +29,14 @@ from hopsteer_runtime.errors import BadInputError
     "--queue-bytes", type=click.IntRange(1), default=16_000, help="The queue that means congestion."
 )
 @click.option("--max-queue-pairs", default=262_144, help="Packets of further QPs are skipped.")
-def analyze(capture: str, as_json: bool, show_all: bool, topology: Path | None, queue_bytes: int, **decoder_options: Any) -> None:
+def analyze(
+    capture: str,
+    as_json: bool,
+    show_all: bool,
+    topology: Path | None,
+    queue_bytes: int,
+    **decoder_options: Any,
+) -> None:
     """Show each queue pair's path, queues and loss in a capture, and name the faulty link.
 
     CAPTURE is pcap or pcapng, plain or gzipped, or - for standard input.

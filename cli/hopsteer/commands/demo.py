@@ -1,4 +1,6 @@
+import signal
 import sys
+from contextlib import closing
 
 import click
 
@@ -15,10 +17,12 @@ def demo(seed: int, as_json: bool) -> None:
     """
     from hopsteer.views import demo as view
     from hopsteer.views.output import print_json
-    from hopsteer_sim.demo import tell_story
+    from hopsteer_sim.demo.story import demo_scenario, tell_story
 
-    chapters = tell_story(seed, command=[sys.executable, "-P", "-m", "hopsteer"])
-    if as_json:
-        print_json(view.to_json(list(chapters)))
-    else:
-        view.print_story(chapters)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it too cleans up
+    scenario = demo_scenario()
+    with closing(tell_story(scenario, seed, command=[sys.executable, "-P", "-m", "hopsteer"])) as chapters:
+        if as_json:
+            print_json(view.to_json(list(chapters)))
+        else:
+            view.print_story(scenario, chapters)

@@ -20,7 +20,9 @@ def one_of(*words: str) -> click.Choice[str]:
     return click.Choice(words, case_sensitive=False)
 
 
-def _read_changes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, object]:
+def _read_changes(
+    context: click.Context, option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, object]:
     import tomllib
 
     changes: dict[str, object] = {}

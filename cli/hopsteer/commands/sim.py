@@ -42,7 +42,9 @@ def run(
     if pcap_host and not pcap:
         raise BadInputError("--pcap-host needs --pcap")
     settings = load_scenario(scenario, changes)
-    simulation = Simulation(settings, steering=steering, seed=seed, records=pcap is not None, pcap_host=pcap_host)
+    simulation = Simulation(
+        settings, steering=steering, seed=seed, records=pcap is not None, pcap_host=pcap_host
+    )
     with ExitStack() as stack:
         stream = stack.enter_context(open_output(pcap)) if pcap else None
         advance = stack.enter_context(progress.showing("Simulating", simulation.progress))
@@ -128,6 +130,8 @@ def list_scenarios(name: str | None, as_json: bool) -> None:
     scenarios = {name: load_scenario(str(path)) for name, path in paths.items()}
     rows = [(name, scenario.engine, scenario.description) for name, scenario in scenarios.items()]
     if as_json:
-        print_json({"scenarios": [dict(zip(("name", "engine", "description"), row, strict=True)) for row in rows]})
+        print_json(
+            {"scenarios": [dict(zip(("name", "engine", "description"), row, strict=True)) for row in rows]}
+        )
     else:
         print_table(make_console(), ("Scenario", "Engine", "Shows"), rows)

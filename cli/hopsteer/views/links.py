@@ -29,7 +29,9 @@ def to_json(
 ) -> object:
     return {
         "links": [
-            findings_json.link_json(status.link, status.name) | {k: v for k, v in vars(status).items() if k not in ("link", "name")} for status in links
+            findings_json.link_json(status.link, status.name)
+            | {k: v for k, v in vars(status).items() if k not in ("link", "name")}
+            for status in links
         ],
         "findings": [findings_json.to_json(finding) for finding in findings],
         "agents": [vars(agent) for agent in agents],

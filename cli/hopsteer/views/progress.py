@@ -36,7 +36,9 @@ def showing(label: str, share_done: Callable[[], float]) -> Iterator[Callable[[]
 def reading(stream: io.BufferedReader) -> AbstractContextManager[Callable[[], None]]:
     """A pipe has no size, so it shows nothing."""
     total_bytes = os.fstat(stream.fileno()).st_size if stream.seekable() else 0
-    return showing("Reading", lambda: stream.tell() / total_bytes) if total_bytes else nullcontext(lambda: None)
+    return (
+        showing("Reading", lambda: stream.tell() / total_bytes) if total_bytes else nullcontext(lambda: None)
+    )
 
 
 def _print_line(label: str, share: float) -> None:

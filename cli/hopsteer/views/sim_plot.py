@@ -38,10 +38,14 @@ def _draw_course(axes: Any, row: ModeResult) -> None:
     if not courses:
         return
     times_ns = np.linspace(0, min(steps.sum() for steps in courses), _POINTS, endpoint=False)
-    steps_ms = np.array([steps[np.searchsorted(steps.cumsum(), times_ns, "right")] for steps in courses]) / 1e6
+    steps_ms = (
+        np.array([steps[np.searchsorted(steps.cumsum(), times_ns, "right")] for steps in courses]) / 1e6
+    )
     colour, dash = _LOOKS[row.steering]
     axes.plot(times_ns / 1e9, steps_ms.mean(axis=0), dash, color=colour, label=row.steering)
-    axes.fill_between(times_ns / 1e9, steps_ms.min(axis=0), steps_ms.max(axis=0), color=colour, alpha=0.15, lw=0)
+    axes.fill_between(
+        times_ns / 1e9, steps_ms.min(axis=0), steps_ms.max(axis=0), color=colour, alpha=0.15, lw=0
+    )
 
 
 def draw(path: Path, name: str, rows: Sequence[ModeResult]) -> None:

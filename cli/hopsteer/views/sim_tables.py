@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from hopsteer.views.findings_text import print_findings
 from hopsteer.views.tables import make_console, print_table
 from hopsteer_proto.records import Finding
-from hopsteer_runtime.units import count_of, format_bytes, format_duration, format_share
+from hopsteer_runtime.units import count_of, format_duration, format_share
 from hopsteer_sim.engines._tap import EPOCH_NS
 from hopsteer_sim.results import RunResult
 from hopsteer_sim.scenario.scenario import Scenario
@@ -35,20 +35,35 @@ def format_bus_bandwidth(bytes_per_s: float | None) -> str:
 def describe_fabric(scenario: Scenario, fabric: Fabric) -> str:
     switches = f"{len(fabric.switches):,} switch{'es' * (len(fabric.switches) != 1)}"
     control = CONTROL_NAMES[scenario.transport.congestion_control]
-    return f"{count_of(len(fabric.hosts), 'host')}, {count_of(fabric.nic_count, 'NIC')}, {switches}, {control}"
+    return (
+        f"{count_of(len(fabric.hosts), 'host')}, {count_of(fabric.nic_count, 'NIC')}, {switches}, {control}"
+    )
 
 
 def _when(finding: Finding) -> str:
-    first, last = (format_duration(max(0, time_ns - EPOCH_NS)) for time_ns in (finding.first_ns, finding.last_ns))
+    first, last = (
+        format_duration(max(0, time_ns - EPOCH_NS)) for time_ns in (finding.first_ns, finding.last_ns)
+    )
     return f"When: {first} to {last} of the time simulated"
 
 
 def print_run(name: str, scenario: Scenario, fabric: Fabric, result: RunResult) -> None:
     console = make_console()
-    console.print(f"{result.engine.title()} simulation: {name}, {result.steering}, seed {result.seed}", style="bold")
+    console.print(
+        f"{result.engine.title()} simulation: {name}, {result.steering}, seed {result.seed}", style="bold"
+    )
     skipped = f", {format_duration(result.skipped_ns)} of it skipped as steady" if result.skipped_ns else ""
     console.print(f"{describe_fabric(scenario, fabric)}; {format_duration(result.cluster_ns)}{skipped}\n")
-    headings = ("Workload", "Kind", ">Flows", ">Steps", ">First step", ">Settled step", ">Mean flow", ">Slowest")
+    headings = (
+        "Workload",
+        "Kind",
+        ">Flows",
+        ">Steps",
+        ">First step",
+        ">Settled step",
+        ">Mean flow",
+        ">Slowest",
+    )
     rows = [
         [
             workload.name,
@@ -90,7 +105,14 @@ def print_comparison(name: str, rows: Sequence["ModeResult"]) -> None:
     seeds = f"seeds {runs[0].seed} to {runs[-1].seed}" if len(runs) > 1 else f"seed {runs[0].seed}"
     console.print(f"{runs[0].engine.title()} simulation: {name}, {seeds}", style="bold")
     console.print("Means over the seeds, with the least and the most. Steps are those of the last quarter.\n")
-    headings = ("Steering", "Step", f"Speed against {rows[0].steering}", ">Mean flow", ">Bus bandwidth", "Moves")
+    headings = (
+        "Steering",
+        "Step",
+        f"Speed against {rows[0].steering}",
+        ">Mean flow",
+        ">Bus bandwidth",
+        "Moves",
+    )
     table = []
     for row in rows:
         flow, bus = row.figures["mean_fct_us"], row.figures["bus_gbytes_per_s"]

@@ -27,7 +27,13 @@ class Diagnoser:
     Evidence counts for `remember_ns`; with `None`, for as long as the diagnoser lives.
     """
 
-    def __init__(self, *, queue_bytes: int = DEFAULT_QUEUE_BYTES, remember_ns: int | None = None, names: "LinkNames | None" = None) -> None:
+    def __init__(
+        self,
+        *,
+        queue_bytes: int = DEFAULT_QUEUE_BYTES,
+        remember_ns: int | None = None,
+        names: "LinkNames | None" = None,
+    ) -> None:
         self._names = names
         self._queue_bytes = queue_bytes
         self._links = LinkTable(names)
@@ -48,7 +54,11 @@ class Diagnoser:
         congested = self._congestion.judge(period, now_ns)
         # A drop is noticed only when the next packet arrives, which can be after the queue has gone.
         full = congested | self._congested_before
-        self._silent_loss.add({r: loss for r, loss in period.paths.items() if full.isdisjoint(r[1])}, now_ns)
+        for (_, path), loss in period.paths.items():
+            loss.congested = frozenset(full.intersection(path) if loss.lost else ())
+        # NAKs come with no queue figures, so for them only the location can tell a fault from an overflow.
+        unexplained = {r: loss for r, loss in period.paths.items() if loss.from_naks or not loss.congested}
+        self._silent_loss.add(unexplained, now_ns)
         self._congested_before, self._closed_ns, self._findings = congested, now_ns, None
 
     def findings(self) -> list[Finding]:
@@ -70,14 +80,25 @@ class Diagnoser:
             self.findings(), key=lambda f: (f.active, f.active and f.cause is Cause.SILENT_LOSS, f.last_ns)
         )
         latest = {link: finding for finding in ranked for link in finding.links}
-        return [_status(link, self._names and self._names.of(link), self._links.entries[link], latest.get(link), now_ns) for link in links]
+        return [
+            _status(
+                link,
+                self._names.of(link) if self._names else None,
+                self._links.entries[link],
+                latest.get(link),
+                now_ns,
+            )
+            for link in links
+        ]
 
     @property
     def shed(self) -> dict[str, int]:
         return {"links": self._links.shed, "routes": self._silent_loss.shed}
 
 
-def _status(link: Link, name: NamedLink | None, entry: LinkEntry, finding: Finding | None, now_ns: int) -> LinkStatus:
+def _status(
+    link: Link, name: NamedLink | None, entry: LinkEntry, finding: Finding | None, now_ns: int
+) -> LinkStatus:
     age_ns, load = max(0, now_ns - entry.seen_ns), entry.load
     if finding and finding.active:
         health = Health.DEGRADED if finding.cause is Cause.SILENT_LOSS else Health.CONGESTED

@@ -7,7 +7,7 @@ paths are set aside, and the search repeats. Loss comes in bursts, so a gap is o
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from hopsteer_controller.diagnosis.period import PathLoss
@@ -17,6 +17,9 @@ from hopsteer_telemetry import Link, Path
 # A sender's address stands for its link to the first switch, which no hop record names.
 Suspect = Link | str
 Route = tuple[str, Path]
+
+# A link has recovered after a loss-free run in which its old rate would have lost this many packets.
+CLEARING_EXPECTED_LOSSES = 14
 
 _BACKGROUND_RATE = 1e-7
 _MIN_EVENTS = 3
@@ -89,7 +92,8 @@ class _Search:
         events = sum(map(_events, losses.values()))
         if events < (_MIN_EVENTS if self.may_clear else _UNDENIABLE_EVENTS):
             return 0.0
-        trials_by_route = _trials_during_the_fault(losses)
+        delivered = delivered_during_the_fault(losses.values())
+        trials_by_route = {r: _events(losses[r]) + count for r, count in zip(losses, delivered, strict=True)}
         trials = sum(trials_by_route.values())
         if events < trials * _BACKGROUND_RATE:
             return 0.0
@@ -102,22 +106,28 @@ def _events(loss: PathLoss) -> int:
     return max(0, min(loss.gaps, loss.lost))
 
 
-def _trials_during_the_fault(losses: Mapping[Route, PathLoss]) -> dict[Route, float]:
+def delivered_during_the_fault(losses: Collection[PathLoss]) -> Iterator[float]:
     """Packets that crossed a link before it began to drop, or after it stopped, do not speak for it."""
-    lossy = [loss for loss in losses.values() if _events(loss)]
+    lossy = [loss for loss in losses if _events(loss)]
     start_ns = min(loss.first_loss_ns or 0 for loss in lossy)
     if min(loss.first_ns for loss in lossy) >= start_ns:
         start_ns -= _UNSEEN_ONSET_NS  # no lossy path has been seen to work, so the fault may be older
-    end_ns: float = max(loss.last_loss_ns for loss in lossy)
-    if max(loss.last_ns for loss in lossy) <= end_ns:
-        end_ns = math.inf  # no lossy path has been seen to recover
-    trials = {}
-    for route, loss in losses.items():
+    events, after = sum(map(_events, lossy)), sum(loss.delivered_after for loss in lossy)
+    during = events + sum(map(_delivered_while_losing, lossy))
+    has_recovered = after * events >= CLEARING_EXPECTED_LOSSES * during
+    end_ns = max(loss.last_loss_ns for loss in lossy) if has_recovered else math.inf
+    for loss in losses:
         overlap_ns = min(loss.last_ns, end_ns) - max(loss.first_ns, start_ns)
         span_ns = loss.last_ns - loss.first_ns
         share = max(0.0, overlap_ns / span_ns) if span_ns > 0 else float(overlap_ns >= 0)
-        trials[route] = _events(loss) + share * loss.delivered
-    return trials
+        if _events(loss):
+            yield _delivered_while_losing(loss) + (0 if has_recovered else loss.delivered_after)
+        else:
+            yield share * loss.delivered
+
+
+def _delivered_while_losing(loss: PathLoss) -> int:
+    return max(0, loss.delivered - loss.delivered_before - loss.delivered_after)
 
 
 def _poisson_surprise(events: float, expected: float) -> float:

@@ -87,6 +87,13 @@ class PathLoss:
     first_loss_ns: int | None = None
     last_loss_ns: int = 0
     queues_unseen: bool = False
+    # Whether a sender's NAK counter gave some of the loss, and not the receiver's PSNs.
+    from_naks: bool = False
+    # Its links that were congested when it last lost.
+    congested: frozenset[Link] = frozenset()
+    # Of `delivered`, those in the periods before the first loss, and after the last.
+    delivered_before: int = 0
+    delivered_after: int = 0
     first_ns: int = 0
     last_ns: int = 0
 
@@ -131,6 +138,7 @@ class Period:
         if lost > 0:
             loss.first_loss_ns = min(summary.first_ns, loss.first_loss_ns or summary.first_ns)
             loss.last_loss_ns = max(summary.last_ns, loss.last_loss_ns)
+            loss.from_naks |= not summary.packets and bool(summary.requests)
             first_hop = summary.hops[0]
             loss.queues_unseen |= summary.samples > 0 and first_hop.max_backlog_bytes(0) is None
             if not summary.is_probe:

@@ -4,7 +4,15 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 
 from hopsteer_controller.diagnosis import wording
-from hopsteer_controller.diagnosis.likelihood import Blame, Route, Suspect, locate_loss, suspects_on
+from hopsteer_controller.diagnosis.likelihood import (
+    CLEARING_EXPECTED_LOSSES,
+    Blame,
+    Route,
+    Suspect,
+    delivered_during_the_fault,
+    locate_loss,
+    suspects_on,
+)
 from hopsteer_controller.diagnosis.link_table import LinkTable
 from hopsteer_controller.diagnosis.period import PathLoss
 from hopsteer_proto.records import MAX_LISTED_QUEUE_PAIRS, Cause, Finding
@@ -12,8 +20,6 @@ from hopsteer_telemetry import Link
 
 MAX_ROUTES = 500_000
 _MAX_ENDED = 1000
-# A link is cleared by a loss-free run in which its old rate would have lost this many packets.
-_CLEARING_EXPECTED_LOSSES = 14
 
 
 @dataclass(slots=True, eq=False)
@@ -26,7 +32,7 @@ class _Incident:
     @property
     def is_repaired(self) -> bool:
         shortest_run = min(self.clean_run.get(suspect, 0) for suspect in self.suspects)
-        return shortest_run * self.loss_ratio >= _CLEARING_EXPECTED_LOSSES
+        return shortest_run * self.loss_ratio >= CLEARING_EXPECTED_LOSSES
 
 
 class SilentLossTracker:
@@ -68,12 +74,16 @@ class SilentLossTracker:
             return False
         total = self._evidence.setdefault(route, PathLoss(first_ns=loss.first_ns))
         total.last_ns = max(total.last_ns, loss.last_ns)
+        if total.first_loss_ns is None:
+            total.delivered_before = total.delivered
         total.delivered += loss.delivered
+        total.delivered_after = 0 if loss.lost > 0 else total.delivered_after + loss.delivered
         total.lost += loss.lost
         total.gaps += loss.gaps
         if loss.first_loss_ns is not None:
             total.queue_pairs |= loss.queue_pairs
-            total.queues_unseen = loss.queues_unseen
+            total.from_naks |= loss.from_naks
+            total.queues_unseen, total.congested = loss.queues_unseen, loss.congested
             total.first_loss_ns = loss.first_loss_ns if total.first_loss_ns is None else total.first_loss_ns
             total.last_loss_ns = loss.last_loss_ns
         return True
@@ -88,7 +98,12 @@ class SilentLossTracker:
             )
             if gaps > 0:
                 self._evidence[route] = replace(
-                    total, delivered=delivered, lost=lost, gaps=gaps, first_ns=loss.last_ns
+                    total,
+                    delivered=delivered,
+                    lost=lost,
+                    gaps=gaps,
+                    first_ns=loss.last_ns,
+                    delivered_before=max(0, total.delivered_before - loss.delivered),
                 )
             elif delivered > 0 or lost:
                 self._evidence[route] = PathLoss(
@@ -100,6 +115,8 @@ class SilentLossTracker:
         earlier, by_suspect = dict.fromkeys(self._incidents), self._incidents_by_suspect()
         self._incidents = []
         for blame in locate_loss(self._evidence):
+            if any(blame.suspects & self._evidence[route].congested for route in blame.routes):
+                continue
             incident = self._incident(blame)
             related = (known for s in sorted(blame.suspects, key=str) for known in by_suspect.get(s, ()))
             known = next((known for known in related if known in earlier), None)
@@ -146,13 +163,13 @@ class SilentLossTracker:
     def _incident(self, blame: Blame) -> _Incident:
         losses = [self._evidence[route] for route in blame.routes]
         lost = sum(max(0, loss.lost) for loss in losses)
-        sent = lost + sum(loss.delivered for loss in losses)
+        sent = lost + round(sum(delivered_during_the_fault(losses)))
         in_path_order = dict.fromkeys(link for route in sorted(blame.routes, key=str) for link in route[1])
         links = tuple(link for link in in_path_order if link in blame.suspects)
         links += tuple(s for s in blame.suspects if isinstance(s, Link) and s not in links)
         host_links = tuple(sorted(suspect for suspect in blame.suspects if isinstance(suspect, str)))
         queue_pairs = sorted({qp for loss in losses for qp in loss.queue_pairs})
-        names = [self._links.name(suspect) for suspect in (*host_links, *links)]
+        names = [*map(self._links.name, host_links), *map(self._links.name, links)]
         finding = Finding(
             cause=Cause.SILENT_LOSS,
             links=links,
@@ -164,7 +181,10 @@ class SilentLossTracker:
             last_ns=max(loss.last_loss_ns for loss in losses),
             active=True,
             description=wording.silent_loss(
-                names, lost=lost, sent=sent, queues_unseen=any(loss.queues_unseen for loss in losses)
+                names,
+                lost=lost,
+                sent=None if any(loss.from_naks for loss in losses) else sent,
+                queues_unseen=any(loss.queues_unseen for loss in losses),
             ),
         )
         return _Incident(blame.suspects, finding, lost / sent)

@@ -62,9 +62,14 @@ def queue_evidence(*, max_queue_bytes: int, max_delay_ns: int, lost: int) -> str
     )
 
 
-def silent_loss(suspects: Sequence[str], *, lost: int, sent: int, queues_unseen: bool) -> str:
-    share = format_share(lost / sent)
-    text = f"Silent loss on {_listed(suspects, 'or')}: {lost:,} of {sent:,} packets ({share})"
+def silent_loss(suspects: Sequence[str], *, lost: int, sent: int | None, queues_unseen: bool) -> str:
+    """`sent` is `None` where NAKs counted the loss: one may stand for many packets, so they give no rate."""
+    amount = (
+        f"at least {lost:,} packets"
+        if sent is None
+        else f"{lost:,} of {sent:,} packets ({format_share(lost / sent)})"
+    )
+    text = f"Silent loss on {_listed(suspects, 'or')}: {amount}"
     if queues_unseen:
         text += (
             " vanished. The telemetry gives neither queue depth nor delay, so congestion is not ruled out."

@@ -41,7 +41,9 @@ async def serve(settings: ControllerSettings) -> None:
 
     names = LinkNames(read_topology(settings.topology)) if settings.topology else None
     with own_folder(settings.state_dir, mode=0o700, flag="--state-dir"):
-        diagnoser = Diagnoser(queue_bytes=settings.queue_bytes, remember_ns=settings.remember_s * SECOND_NS, names=names)
+        diagnoser = Diagnoser(
+            queue_bytes=settings.queue_bytes, remember_ns=settings.remember_s * SECOND_NS, names=names
+        )
         server = await _build_server(settings, diagnoser, clock_ns)
         address = _listen(server, settings)
         await server.start()

@@ -19,11 +19,11 @@ from hopsteer_runtime.errors import HopsteerError
 from hopsteer_runtime.units import MS_NS, SECOND_NS
 from hopsteer_sim.lab import fabric, layout
 from hopsteer_sim.lab.namespaces import Namespaces, missing_requirements, work_folder
-from hopsteer_sim.lab.processes import Processes
 from hopsteer_sim.lab.receivers import Receivers
 from hopsteer_sim.lab.scenarios import SCENARIOS, Flow, Scenario, arrange
 from hopsteer_sim.lab.sender import SLOT_NS
 from hopsteer_sim.lab.survey import spines_taken
+from hopsteer_sim.processes import Processes
 from hopsteer_telemetry import Link, PcapWriter
 
 _BEFORE_NS = 1500 * MS_NS

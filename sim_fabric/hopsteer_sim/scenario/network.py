@@ -53,4 +53,5 @@ class ControlSettings(Settings):
     feedback_delay_ms: float = Field(default=1, ge=0, le=10_000)
     feedback_loss: float = Field(default=0, ge=0, le=1)
     move_latency_ms: float = Field(default=1, ge=0, le=10_000)
+    steer_from_ms: Milliseconds = 0
     controller_period_ms: float = Field(default=1000, ge=1, le=1500)

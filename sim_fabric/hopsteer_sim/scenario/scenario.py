@@ -62,7 +62,9 @@ class Scenario(Settings):
     @model_validator(mode="after")
     def _stay_within_the_flow_model(self) -> Self:
         if self.engine == "flow" and not self.switches.pfc and self.transport.congestion_control == "none":
-            raise ValueError('with neither PFC nor congestion control, queues overflow; that needs engine = "packet"')
+            raise ValueError(
+                'with neither PFC nor congestion control, queues overflow; that needs engine = "packet"'
+            )
         return self
 
     def build_fabric(self) -> Fabric:

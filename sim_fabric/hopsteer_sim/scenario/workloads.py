@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from hopsteer_runtime.settings import FilePath, Settings
 from hopsteer_sim.scenario.network import Milliseconds
@@ -15,8 +15,14 @@ _Bytes = Annotated[int, Field(ge=1, le=MAX_BYTES)]
 _AS_TEXT = BeforeValidator(lambda value: ",".join(map(str, value)) if isinstance(value, list) else value)
 
 
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("it must hold no control characters")
+    return text
+
+
 class _Workload(Settings):
-    name: str | None = Field(default=None, pattern=r"^[^\p{C}]{1,64}$")
+    name: Annotated[str, Field(min_length=1, max_length=64), AfterValidator(_printable)] | None = None
     start_ms: Milliseconds = 0
 
 

@@ -39,7 +39,9 @@ class _Host:
         scenario = world.scenario
         self.index = index
         self.receiver = Receiver(
-            DecoderOptions(sampled=scenario.telemetry.sample_one_in > 1, hpcc=scenario.telemetry.format == "hpcc"),
+            DecoderOptions(
+                sampled=scenario.telemetry.sample_one_in > 1, hpcc=scenario.telemetry.format == "hpcc"
+            ),
             queue_bytes=scenario.policy.queue_bytes,
             summaries_per_s=SUMMARIES_PER_S,
             tick_ms=scenario.control.tick_ms,
@@ -66,9 +68,13 @@ class Agents(Steerer):
         self._take_frames = take_frames
         self._reports = reports
         self._rng = world.random("feedback")
-        self._hosts = {index: _Host(world, index) for index in np.unique(world.fabric.nic_hosts[nics]).tolist()}
+        self._hosts = {
+            index: _Host(world, index) for index in np.unique(world.fabric.nic_hosts[nics]).tolist()
+        }
         self._nics = {world.addresses[nic]: nic for nic in nics.tolist()}
-        self._owners = {address: self._hosts[world.fabric.nic_hosts[nic]] for address, nic in self._nics.items()}
+        self._owners = {
+            address: self._hosts[world.fabric.nic_hosts[nic]] for address, nic in self._nics.items()
+        }
         hosts = world.random("phases").sample(list(self._hosts.values()), len(self._hosts))
         tick_ns = self._control.tick_ms * MS_NS
         for phase in range(_PHASES):
@@ -81,12 +87,16 @@ class Agents(Steerer):
         return EPOCH_NS + self._world.engine.now_ns
 
     def job_started(self, job: Job) -> None:
-        for host, qp, slot, port in self._queue_pairs(job):
+        for host, qp, slot, _ in self._queue_pairs(job):
             host.slots[qp] = slot
             host.ports[qp.src] = self._world.fabric.links_from(self._nics[qp.src]).tolist()
-            if job.settings.steerable:
-                with suppress(RegistrationError):  # past the agent's limit, a QP stays where it is
-                    host.steering.register(qp, port, self._now_ns, job=job.name)
+        if job.settings.steerable:
+            self._world.timeline.script(self._control.steer_from_ms * MS_NS, partial(self._register, job))
+
+    def _register(self, job: Job) -> None:
+        for host, qp, _, port in self._queue_pairs(job) if job.is_running else ():
+            with suppress(RegistrationError):  # past the agent's limit, a QP stays where it is
+                host.steering.register(qp, port, self._now_ns, job=job.name)
 
     def job_ended(self, job: Job) -> None:
         for host, qp, _, _ in self._queue_pairs(job):
@@ -133,7 +143,9 @@ class Agents(Steerer):
             if steering.table.entries:
                 self._act(host, now_ns)
         if feedback:
-            self._world.timeline.after(self._control.feedback_delay_ms * MS_NS, partial(self._deliver, feedback))
+            self._world.timeline.after(
+                self._control.feedback_delay_ms * MS_NS, partial(self._deliver, feedback)
+            )
 
     def _read_counters(self, hosts: list[_Host]) -> dict[_Host, list[NicCounters]]:
         engine, scope = self._world.engine, self._world.scenario.telemetry.counters
@@ -157,9 +169,13 @@ class Agents(Steerer):
     def _act(self, host: _Host, now_ns: int) -> None:
         actions = host.steering.tick(now_ns)
         for probe in actions.probes:
-            self._world.engine.send_probe(self._nics[probe.src], self._nics[probe.dst], probe.udp_sport, probe.psn)
+            self._world.engine.send_probe(
+                self._nics[probe.src], self._nics[probe.dst], probe.udp_sport, probe.psn
+            )
         for request in actions.set_ports:
-            self._world.timeline.after(self._control.move_latency_ms * MS_NS, partial(self._move, host, request))
+            self._world.timeline.after(
+                self._control.move_latency_ms * MS_NS, partial(self._move, host, request)
+            )
 
     def _move(self, host: _Host, request: SetPort) -> None:
         if request.qp in host.slots:

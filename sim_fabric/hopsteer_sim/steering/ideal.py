@@ -76,7 +76,9 @@ class Ideal(Steerer):
         line_gbps = self._world.fabric.link_gbps[self._world.fabric.links_from(job.src[0])].max(initial=1)
         rows = engine.queue_pairs(job.slots)[["src", "dst", "number", "udp_sport", "ack_udp_sport"]].tolist()
         choices = []
-        for slot, size_bytes, (src, dst, number, port, ack_port) in zip(job.slots, job.sizes_bytes, rows, strict=True):
+        for slot, size_bytes, (src, dst, number, port, ack_port) in zip(
+            job.slots, job.sizes_bytes, rows, strict=True
+        ):
             most = _MOST_PATHS if job.settings.steerable else 1
             ports = engine.ecmp.ports_by_path(src, dst, port, number, most=most)
             if loss[engine.ecmp.path(dst, src, ack_port, number)].any():

@@ -29,7 +29,9 @@ class _Watch:
 
     def slow_slots(self) -> list[int]:
         rows, now_ns = self._world.engine.queue_pairs(self.job.slots), self._world.engine.now_ns
-        busy_ns = rows["busy_ns"] + np.where(rows["finish_ns"] < 0, np.maximum(0, now_ns - rows["start_ns"]), 0)
+        busy_ns = rows["busy_ns"] + np.where(
+            rows["finish_ns"] < 0, np.maximum(0, now_ns - rows["start_ns"]), 0
+        )
         lately_ns, lately_bytes = busy_ns - self._busy_ns, rows["delivered_bytes"] - self._bytes
         self._busy_ns, self._bytes = busy_ns, rows["delivered_bytes"]
         sharers = np.bincount(self._nics, lately_ns > 0)[self._nics]
@@ -58,8 +60,10 @@ class Rehash(Steerer):
 
     def _tick(self) -> None:
         # If every slow QP left, none would get the link to itself. PLB's senders are out of step instead.
-        slots = [s for watch in self._watches.values() for s in watch.slow_slots() if self._rng.random() < 0.5]
-        if slots:
+        slots = [
+            s for watch in self._watches.values() for s in watch.slow_slots() if self._rng.random() < 0.5
+        ]
+        if slots and self._world.timeline.cluster_ns >= self._world.scenario.control.steer_from_ms * MS_NS:
             latency_ns = self._world.scenario.control.move_latency_ms * MS_NS
             self._world.timeline.after(latency_ns, partial(self._move, slots))
 

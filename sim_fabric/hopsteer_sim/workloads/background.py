@@ -11,7 +11,7 @@ from hopsteer_sim.scenario.workloads import MAX_BYTES, BackgroundFlows
 from hopsteer_sim.workloads.hosts import choose_hosts, nic_table
 from hopsteer_sim.world import World, random_ports
 
-# Bytes and cumulative percent, measured by Alizadeh et al. (DCTCP, SIGCOMM 2010), as the HPCC authors give them.
+# Bytes and cumulative percent: Alizadeh et al.'s (DCTCP, SIGCOMM 2010), as the HPCC authors give them.
 _WEB_SEARCH = (
     *((0, 0), (1e4, 15), (2e4, 20), (3e4, 30), (5e4, 40), (8e4, 53)),
     *((2e5, 60), (1e6, 70), (2e6, 80), (5e6, 90), (1e7, 97), (3e7, 100)),

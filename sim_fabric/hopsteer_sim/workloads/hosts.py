@@ -38,5 +38,7 @@ def nic_table(fabric: Fabric, hosts: Ints, place: str) -> Ints:
     """A row of NICs for each host."""
     counts = np.diff(fabric.first_nics)[hosts]
     if counts.min() != counts.max():
-        raise BadInputError(f"{place}: its hosts have from {counts.min()} to {counts.max()} NICs, and must be alike")
+        raise BadInputError(
+            f"{place}: its hosts have from {counts.min()} to {counts.max()} NICs, and must be alike"
+        )
     return fabric.first_nics[hosts][:, None] + np.arange(counts[0])

@@ -39,7 +39,9 @@ class Job:
         offsets_ns = np.broadcast_to(pattern.offsets_ns, len(pattern.transfers.src))
         self._offsets_ns = np.repeat(offsets_ns, ways) + round(settings.compute_ms * MS_NS)
         count = len(self.src)
-        self.slots = world.engine.connect(self.src, self.dst, random_ports(rng, count), random_ports(rng, count))
+        self.slots = world.engine.connect(
+            self.src, self.dst, random_ports(rng, count), random_ports(rng, count)
+        )
         self._pin(pattern, ways)
 
     @property
@@ -49,7 +51,7 @@ class Job:
     @property
     def completion_times_ns(self) -> Ints:
         """Of each transfer in the last whole step."""
-        return self._last_step.reshape(-1, self.settings.qps_per_peer).max(axis=1)
+        return np.asarray(self._last_step.reshape(-1, self.settings.qps_per_peer).max(axis=1))
 
     def start_step(self, start_ns: int) -> None:
         self.is_running, self.step_start_ns = True, start_ns

@@ -31,16 +31,22 @@ def make_pattern(
     nics = nic_table(fabric, choose_hosts(fabric, job.hosts, place), place)
     if isinstance(job, CollectiveJob):
         if job.kind == "all-to-all" and nics.size * (nics.size - nics.shape[1]) > MAX_QUEUE_PAIRS:
-            raise BadInputError(f"{place}: all-to-all over {nics.size:,} GPUs is past the limit of {MAX_QUEUE_PAIRS:,} QPs")
+            raise BadInputError(
+                f"{place}: all-to-all over {nics.size:,} GPUs is past the limit of {MAX_QUEUE_PAIRS:,} QPs"
+            )
         ranked = nics[rng.sample(range(len(nics)), len(nics))] if job.shuffle else nics
         collective = COLLECTIVES[job.kind]
-        return Pattern(collective.transfers(ranked, job.bytes), bus_bytes=collective.bus_bytes(nics.size, job.bytes))
+        return Pattern(
+            collective.transfers(ranked, job.bytes), bus_bytes=collective.bus_bytes(nics.size, job.bytes)
+        )
     if isinstance(job, PermutationJob):
         src, dst = nics.ravel(), _permutation(nics, fabric, rng)
     else:
         others = nics[1:, 0].tolist()
         if (job.senders or 0) > len(others):
-            raise BadInputError(f"{place}.senders: it is {job.senders}, and only {len(others)} hosts can send")
+            raise BadInputError(
+                f"{place}.senders: it is {job.senders}, and only {len(others)} hosts can send"
+            )
         src = np.array(sorted(rng.sample(others, job.senders or len(others))), dtype=np.int64)
         dst = np.full_like(src, nics[0, 0])
     return Pattern(Transfers(src, dst, np.full(len(src), job.bytes, dtype=np.int64)))

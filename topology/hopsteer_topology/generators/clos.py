@@ -73,7 +73,9 @@ class StarMesh(Shape):
         rails = self.nics_per_host
         hosts, left_over = divmod(self.gpus_per_block, rails)
         if left_over:
-            raise TopologyError(f"gpus_per_block is {self.gpus_per_block}, which is no multiple of {rails} NICs")
+            raise TopologyError(
+                f"gpus_per_block is {self.gpus_per_block}, which is no multiple of {rails} NICs"
+            )
         cabling = Cabling(self, self.pods, self.blocks_per_pod, hosts)
         leaves = cabling.add_switches("leaf", self.pods, self.blocks_per_pod, rails)
         spines = cabling.add_switches("spine", self.pods, rails, hosts)

@@ -159,10 +159,11 @@ cdef inline double capacity_gbps(const Model* model, const Traffic* traffic, int
     return gbps - min(gbps / 2, opposite_gbps * model.transport.ack_bytes / model.wire_bytes)
 
 
-cdef inline double standing_queue_bytes(const Model* model, int32_t link) noexcept nogil:
+cdef inline double standing_queue_bytes(const Model* model, int32_t link, double flows) noexcept nogil:
+    """With PFC alone, each flow's ingress port holds an eighth of the buffer that they all leave free."""
     if model.transport.control == DCQCN:
         return model.transport.ecn_min_bytes * model.links[link].gbps / 100
-    return model.transport.buffer_bytes / 8.0 if model.transport.control == NO_CONTROL else 0
+    return model.transport.buffer_bytes * flows / (8 + flows) if model.transport.control == NO_CONTROL else 0
 
 
 cdef inline bint settle(const Model* model, Traffic* traffic, Flow* flow) noexcept nogil:
@@ -182,7 +183,7 @@ cdef inline bint settle(const Model* model, Traffic* traffic, Flow* flow) noexce
         if load.level * flow.weight <= flow.gbps * (1 + 1e-9):
             flow.is_held, flow.ceiling_gbps = True, min(flow.ceiling_gbps, flow.gbps + step_gbps)
             load.queue_bytes += flow.left_bytes / 4  # short flows cannot build a deep queue
-            load.queue_bytes = min(load.queue_bytes, standing_queue_bytes(model, flow.crossings[at].link))
+            load.queue_bytes = min(load.queue_bytes, standing_queue_bytes(model, flow.crossings[at].link, load.user_count))
             if model.transport.control != NO_CONTROL:
                 break
     return model.transport.control == DCQCN and flow.gbps == flow.ceiling_gbps < line

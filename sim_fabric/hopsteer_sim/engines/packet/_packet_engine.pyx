@@ -103,9 +103,6 @@ cdef class PacketEngine(Engine):
         now_ps, port.booked_acks = max(now_ps, port.busy_until_ps), 0
         if port.queue.head != NULL and not port.paused:
             transmit(&self.net, link, leave_queue(&self.net, port, now_ps), now_ps)
-            while port.queue.head != NULL and is_reply(port.queue.head) and port.booked_acks < MAX_BOOKED_ACKS:
-                port.booked_acks += 1
-                transmit(&self.net, link, leave_queue(&self.net, port, now_ps), port.busy_until_ps)
         elif not port.paused:
             self.send_next(link, now_ps)
         port.wake_pending = False

@@ -1,4 +1,4 @@
-"""The lab's child processes, which never outlive it."""
+"""Child processes, which on Linux never outlive their parent."""
 
 import ctypes
 import signal
@@ -17,7 +17,7 @@ class Processes:
         self._running: dict[str, subprocess.Popen[str]] = {}
 
     def start(self, name: str, command: Sequence[str]) -> subprocess.Popen[str]:
-        prctl = ctypes.CDLL(None).prctl
+        prctl = getattr(ctypes.CDLL(None), "prctl", lambda *_: None)
         with (self._log_dir / f"{name}.log").open("w") as log:
             self._running[name] = subprocess.Popen(
                 command,
@@ -25,7 +25,7 @@ class Processes:
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
-                process_group=0,  # Ctrl-C reaches the lab alone, which then stops things in order
+                process_group=0,  # Ctrl-C reaches the parent alone, which then stops things in order
                 preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
             )
         return self._running[name]
@@ -35,7 +35,7 @@ class Processes:
         for name, process in self._running.items():
             if process.poll():
                 last_words = (self._log_dir / f"{name}.log").read_text().strip().rpartition("\n")[2]
-                raise HopsteerError(f"the lab's {name} exited with status {process.returncode}: {last_words}")
+                raise HopsteerError(f"the {name} exited with status {process.returncode}: {last_words}")
 
     def kill(self, name: str) -> None:
         with self._running.pop(name) as process:

@@ -1,0 +1,81 @@
+"""A real controller process, and a real gRPC stream to it for each simulated agent."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from hopsteer_agent.feedback.directory import Directory
+from hopsteer_agent.settings import ControllerLinkSettings
+from hopsteer_agent.uplink import Uplink
+from hopsteer_proto.client import Client
+from hopsteer_proto.v1.controller_pb2 import Hello
+from hopsteer_runtime.credentials import read_secrets
+from hopsteer_runtime.errors import HopsteerError
+from hopsteer_sim.processes import Processes
+from hopsteer_telemetry import QpSummary
+from hopsteer_topology import Fabric, format_topology
+
+PERIOD_MS = 250
+
+_START_WITHIN_S = 20
+
+
+class Uplinks:
+    """The agents' own uplinks, on an event loop beside the simulation."""
+
+    def __init__(self, settings: ControllerLinkSettings, hosts: Sequence[str]) -> None:
+        self._uplinks = [
+            Uplink(
+                settings, Hello(name=host, boot_id=1, mode="active"), Directory([], own_port=0), lambda: None
+            )
+            for host in hosts
+        ]
+        self._loop = asyncio.new_event_loop()
+        self._task = self._loop.create_task(self._run())
+        self._thread = threading.Thread(target=self._loop.run_until_complete, args=(self._task,), daemon=True)
+        self._thread.start()
+
+    def add(self, host: int, summaries: Sequence[QpSummary], now_ns: int) -> None:
+        # The controller lives by the wall clock, so reports are timed by it and not by `now_ns`.
+        self._loop.call_soon_threadsafe(self._uplinks[host].add, summaries, time.monotonic_ns())
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._task.cancel)
+        self._thread.join(timeout=5)
+
+    async def _run(self) -> None:
+        with suppress(asyncio.CancelledError):
+            await asyncio.gather(*(uplink.run() for uplink in self._uplinks), return_exceptions=True)
+
+
+@contextmanager
+def live_controller(fabric: Fabric, command: Sequence[str]) -> Iterator[tuple[Uplinks, Client]]:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="hopsteer-demo-")))
+        (folder / "topology.json").write_text("".join(format_topology(fabric)))
+        settings = ['state_dir = "."', 'topology = "topology.json"', 'grpc = "127.0.0.1:0"']
+        (folder / "controller.toml").write_text("\n".join([*settings, f"period_ms = {PERIOD_MS}"]))
+        processes = Processes(folder)
+        stack.callback(processes.kill_all)
+        processes.start("controller", [*command, "controller", "--config", str(folder / "controller.toml")])
+        address = _wait_for_address(processes, folder / "controller.log")
+        uplinks = Uplinks(
+            ControllerLinkSettings(address=address, token_file=folder / "agent.token"), fabric.hosts
+        )
+        stack.callback(uplinks.close)
+        yield uplinks, stack.enter_context(Client(address, token=read_secrets(folder / "operator.token")[0]))
+
+
+def _wait_for_address(processes: Processes, log: Path) -> str:
+    deadline_s = time.monotonic() + _START_WITHIN_S
+    while time.monotonic() < deadline_s:
+        processes.check()
+        address, is_whole, _ = log.read_text().partition("listening on ")[2].partition(";")
+        if is_whole:
+            return address
+        time.sleep(0.05)
+    raise HopsteerError(f"the controller did not start within {_START_WITHIN_S} s")

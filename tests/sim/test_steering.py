@@ -1,0 +1,129 @@
+"""The real agent and controller code, and their rivals, on both engines."""
+
+import io
+
+import pytest
+
+from hopsteer_telemetry import PROBE_QP
+from tests.support.packets import read_capture
+from tests.support.sims import ENGINES, MB, fault, flows, leaf_spine, run, simulation, wire_ns
+
+SLOW = {"fabric": leaf_spine(2, 4, 2, link_gbps=10), "duration_ms": 1500, "telemetry": {"sample_one_in": 64}}
+ALONE_NS = wire_ns(10 * MB, gbps=10)
+
+
+@pytest.fixture
+def collision(tmp_path):
+    return flows(tmp_path, (0, 2, 10 * MB, 0), (1, 3, 10 * MB, 0), iterations=1000)
+
+
+def named(result):
+    return [(finding.cause, [str(name) for name in finding.link_names]) for finding in result.findings]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(("control", "hop_format"), [("dcqcn", "ifa"), ("none", "ioam"), ("hpcc", "ifa")])
+def test_agents_repair_a_collision(engine, collision, control, hop_format):
+    keys = SLOW | {"control": control, "telemetry": SLOW["telemetry"] | {"format": hop_format}}
+    result = run(engine, collision, steering="local", **keys)
+    assert result.workloads[0].steps_ns[0] > 1.9 * ALONE_NS
+    assert result.step_ns < 1.1 * ALONE_NS
+    assert (1 <= len(result.moves_ns) <= 4, result.findings) == (True, [])
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_controller_names_the_collision(engine, collision):
+    result = run(
+        engine, collision, control="dcqcn", steering="full", loops={"controller_period_ms": 50}, **SLOW
+    )
+    assert ("collision", ["leaf0 -> spine0"]) in named(result)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("counters", ["port", "qp"])
+def test_counters_reveal_loss_that_sampling_hides(engine, tmp_path, counters):
+    workload = flows(tmp_path, (0, 2, 10 * MB, 0), iterations=1000)
+    keys = SLOW | {
+        "telemetry": {"counters": counters},
+        "faults": [fault("silent_loss", rate=0.01, at_ms=700)],
+    }
+    result = run(engine, workload, steering="full", **keys)
+    assert 700e6 < result.moves_ns[0] < 900e6
+    assert named(result) == [("silent_loss", ["leaf0 -> spine0", "spine0 -> leaf1"])]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_agents_know_nothing_that_does_not_reach_them(engine, collision):
+    keys = SLOW | {"duration_ms": 500, "steering": "local"}
+    assert run(engine, collision, loops={"feedback_loss": 1}, **keys).moves_ns == []
+    assert run(engine, collision, **keys).moves_ns != []
+
+
+def test_delays_and_the_start_of_steering_are_settings(collision):
+    def first_move_ms(**loops):
+        return run("flow", collision, steering="local", loops=loops, **SLOW).moves_ns[0] / 1e6
+
+    assert first_move_ms(move_latency_ms=41) - first_move_ms() == pytest.approx(40, abs=0.01)
+    assert first_move_ms(feedback_delay_ms=400) > 400
+    assert first_move_ms(steer_from_ms=900) > 900
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_probes_are_packets_within_their_budget(engine, collision):
+    sim, stream = (
+        simulation(engine, collision, steering="local", records=True, policy={"probes_per_s": 50}, **SLOW),
+        io.BytesIO(),
+    )
+    sim.run(pcap=stream)
+    probes = [
+        summary for summary in read_capture(stream.getvalue())[0].drain() if summary.qp.dest_qp == PROBE_QP
+    ]
+    assert 5 < sum(summary.packets for summary in probes) <= 50 * 1.5 + 2
+    assert len({summary.path for summary in probes}) > 1
+
+
+def test_probes_mislead_when_switches_hash_the_qp_number(collision):
+    def moves(hashes):
+        keys = SLOW | {"fabric": leaf_spine(2, 2, 2, link_gbps=10), "switches": {"hash_qp_number": hashes}}
+        return sum(
+            len(run("flow", collision, steering="local", seed=seed, **keys).moves_ns) for seed in range(8)
+        )
+
+    assert moves(True) > 1.3 * moves(False)
+
+
+def test_only_hosts_with_traffic_have_agents(collision):
+    sim = simulation("flow", collision, steering="local", fabric=leaf_spine(512, 4, 2))
+    assert len(sim.steerer._hosts) == 4
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_blind_rehashing_finds_a_free_path_and_then_stops(engine, collision):
+    result = run(engine, collision, steering="rehash", **SLOW)
+    assert result.step_ns < 1.1 * ALONE_NS
+    assert result.moves_ns[-1] < 700e6
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "fabric",
+    [
+        leaf_spine(16, 8, 8),
+        {"kind": "fat-tree", "pods": 4, "leaves_per_pod": 4, "spines_per_pod": 4, "hosts_per_leaf": 4},
+    ],
+    ids=["two tiers", "three"],
+)
+def test_ideal_routes_a_full_permutation_with_no_collision(fabric, seed):
+    result = run(
+        "flow", {"kind": "permutation", "bytes": 100 * MB}, fabric=fabric, steering="ideal", seed=seed
+    )
+    assert (result.max_fct_ns < 1.03 * wire_ns(100 * MB), result.moves_ns) == (True, [])
+
+
+def test_ideal_keeps_data_and_acks_off_dead_links(collision):
+    faults = [
+        fault("black_hole", *ends)
+        for n in (0, 1)
+        for ends in [("leaf0", f"spine{n}"), (f"spine{n}", "leaf0")]
+    ]
+    assert run("flow", collision, steering="ideal", faults=faults, **SLOW).step_ns < 1.01 * ALONE_NS
