@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from hopsteer_runtime.errors import BadInputError
@@ -13,7 +14,8 @@ from hopsteer_runtime.textfile import read_text
 
 MAX_TABLE_BYTES = 256 * 1024 * 1024
 
-# Where commas do not separate cells, either mark may group thousands or begin the decimals.
+_MILLIONS = re.compile(r"\d{1,3}([,.'\s])\d{3}(?:\1\d{3})+")
+# Where commas do not separate cells, one mark alone may group thousands or begin the decimals.
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -29,6 +31,8 @@ class Row:
     def number(self, column: str, lowest: float, highest: float) -> float:
         """A cell that is empty or absent is `lowest`."""
         text = self.cells.get(column, "")
+        if grouped := _MILLIONS.fullmatch(text):
+            text = text.replace(grouped[1], "")
         if self.decimal_comma and _GROUPED.fullmatch(text):
             raise self.error(
                 f"{column} is {text!r}, which could be a thousand times larger; drop the mark or add a 0"
@@ -51,9 +55,10 @@ class Row:
 def read_rows(path: Path, *, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
     """Columns are found by heading, in any case, and others are ignored. `#` starts a comment line."""
     text = read_text(path, max_bytes=MAX_TABLE_BYTES)
-    first_line = next((line for line in io.StringIO(text) if not _is_blank(line)), "")
+    title_lines, first_line = _find_headings(text, required)
     separator = max(",;\t| ", key=lambda mark: (mark in first_line and mark != " ", first_line.count(mark)))
-    lines = ("\n" if _is_blank(line) else line for line in io.StringIO(text))
+    numbered = enumerate(io.StringIO(text))
+    lines = ("\n" if number < title_lines or _is_blank(line) else line for number, line in numbered)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         rows = ([cell.strip() for cell in row] for row in reader if row)
@@ -71,6 +76,15 @@ def read_rows(path: Path, *, required: Sequence[str], optional: Sequence[str] = 
             yield row
     except csv.Error as error:
         raise BadInputError(f"{path}: line {reader.line_num}: {error}") from None
+
+
+def _find_headings(text: str, required: Sequence[str]) -> tuple[int, str]:
+    """Passes over a title. If no early line has the headings, the first line is what the error is about."""
+    early = [(n, line) for n, line in enumerate(islice(io.StringIO(text), 1000)) if not _is_blank(line)]
+    with_headings = (
+        (number, line) for number, line in early if set(re.findall(r"\w+", line.lower())).issuperset(required)
+    )
+    return next(with_headings, early[0] if early else (0, ""))
 
 
 def _is_blank(line: str) -> bool:

@@ -56,6 +56,7 @@ SAVED = {
     "semicolons and a decimal comma": "src;dst;bytes;start\n0;2;4000;1,5\n1;3;8000;0\n",
     "a mark and CRLF": "\ufeffSRC, Dst, Bytes, Start\r\n\r\n0, 2, 4000, 1.5\r\n,,,\r\n1, 3, 8000,\r\n",
     "tabs and names": "note\tstart\tbytes\tdst\tsrc\nx\t1.5\t4E+03\thost2\thost0/nic0\n\t\t8000.0\t3\t1",
+    "a title": "Flows, run 7\n\nsrc;dst;bytes;start\n0;2;4000;1.5\n1;3;0 008 000;0\n",
     "spaces and a comment": "# two flows\nsrc dst bytes start\n0   2   4000  1.5\n1   3   8000  0\n",
 }
 

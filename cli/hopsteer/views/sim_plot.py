@@ -62,7 +62,7 @@ def draw(path: Path, name: str, rows: Sequence[ModeResult]) -> None:
     course.set_ylim(bottom=0)
     if course.lines:
         course.legend(frameon=False, ncols=len(rows), loc="lower center")
-    settled.set(ylabel="Step time, ms", title="Settled: mean and range")
+    settled.set(ylabel="Step time, ms", title="All jobs, settled")
     settled.set_xticks(range(len(rows)), [row.steering for row in rows])
     for axes in (course, settled):
         axes.spines[["top", "right"]].set_visible(False)
