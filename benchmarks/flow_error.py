@@ -11,6 +11,8 @@ MB = 10**6
 LEAF_SPINE = {"kind": "leaf-spine", "leaves": 16, "spines": 8, "hosts_per_leaf": 8}
 FAT_TREE = {"kind": "fat-tree", "pods": 4, "leaves_per_pod": 4, "spines_per_pod": 4, "hosts_per_leaf": 4}
 SMALL = {"kind": "leaf-spine", "leaves": 4, "spines": 4, "hosts_per_leaf": 4}
+DRAGONFLY = {"kind": "dragonfly", "groups": 9, "routers_per_group": 4, "hosts_per_router": 2}
+DRAGONFLY["global_links_per_router"] = 4
 # The fabric and the workload. In each, a flow has 20 MB or more, except where the name says otherwise.
 CASES = {
     "permutation, one step": (LEAF_SPINE, {"kind": "permutation", "bytes": 20 * MB, "iterations": 1}),
@@ -22,6 +24,11 @@ CASES = {
     ),
     "tree, fat-tree": (FAT_TREE, {"kind": "tree-all-reduce", "bytes": 40 * MB}),
     "all-to-all, 16 hosts": (SMALL, {"kind": "all-to-all", "bytes": 320 * MB, "iterations": 2}),
+    "permutation, Dragonfly": (DRAGONFLY, {"kind": "permutation", "bytes": 20 * MB}),
+    "permutation, torus": (
+        {"kind": "torus", "dimensions": [4, 4, 4]},
+        {"kind": "permutation", "bytes": 20 * MB},
+    ),
     "incast of 8": (LEAF_SPINE, {"kind": "incast", "bytes": 20 * MB, "senders": 8}),
     "permutation of 2 MB, one step": (LEAF_SPINE, {"kind": "permutation", "bytes": 2 * MB, "iterations": 1}),
 }

@@ -1,13 +1,16 @@
 """One scenario under several steering modes, on the same seeds."""
 
 import multiprocessing
+import os
 import signal
 import statistics
+import threading
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
+from hopsteer_runtime.errors import HopsteerError
 from hopsteer_sim.results import RunResult
 from hopsteer_sim.scenario.scenario import Scenario
 from hopsteer_sim.simulation import Simulation
@@ -28,6 +31,16 @@ class ModeResult:
     steering: str
     runs: list[RunResult]
     figures: dict[str, Spread | None]
+
+
+def _end_with_parent() -> None:
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _run(scenario: Scenario, task: tuple[str, int]) -> RunResult:
@@ -67,18 +80,25 @@ class Comparison:
         self, on_pause: Callable[[], None] = lambda: None, *, processes: int | None = None
     ) -> list[ModeResult]:
         count = min(processes or multiprocessing.cpu_count(), len(self._tasks))
-        # Ctrl-C is this process's to handle: leaving the pool ends the others.
-        with multiprocessing.get_context("spawn").Pool(
-            count, signal.signal, (signal.SIGINT, signal.SIG_IGN)
-        ) as pool:
-            results = pool.imap_unordered(partial(_run, self._scenario), self._tasks)
-            while len(self._results) < len(self._tasks):
-                try:
-                    self._results.append(results.next(timeout=0.2))
-                except multiprocessing.TimeoutError:
-                    on_pause()
+        others = multiprocessing.active_children()
+        with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _end_with_parent) as pool:
+            try:
+                self._collect({pool.submit(_run, self._scenario, task) for task in self._tasks}, on_pause)
+            except BrokenExecutor:
+                raise HopsteerError(
+                    "a run's process was killed; if memory ran out, lower --processes"
+                ) from None
+            finally:
+                for worker in set(multiprocessing.active_children()).difference(others):
+                    worker.kill()
         by_seed = sorted(self._results, key=lambda run: run.seed)
         runs = {mode: [run for run in by_seed if run.steering == mode] for mode in self._modes}
         return [
             ModeResult(mode, runs[mode], _figures(runs[mode], runs[self._modes[0]])) for mode in self._modes
         ]
+
+    def _collect(self, waiting: set[Future[RunResult]], on_pause: Callable[[], None]) -> None:
+        while waiting:
+            done, waiting = wait(waiting, timeout=0.2, return_when=FIRST_EXCEPTION)
+            self._results += [future.result() for future in done]
+            on_pause()

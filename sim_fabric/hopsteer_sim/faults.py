@@ -41,6 +41,8 @@ def _links_hit(fabric: Fabric, fault: AnyFault, place: str) -> list[int]:
             which = f"cable {fault.cable}" if cables else "cable"
             raise BadInputError(f"{place}: there is no {which} between {fault.source} and {fault.to}")
         links = [cables[fault.cable]]
+        if isinstance(fault, SlowLink) and fault.gbps > fabric.link_gbps[links[0]]:
+            raise BadInputError(f"{place}.gbps: it is more than the link's {fabric.link_gbps[links[0]]:g}")
     return links + [link ^ 1 for link in links] if fault.kind in _BREAKS_THE_CABLE else links
 
 
@@ -50,13 +52,16 @@ class Faults:
         self._on_change = on_change
         self._active: defaultdict[int, list[AnyFault]] = defaultdict(list)
         self.last_change_ns = 0
+        self.flaps_for_ever = False
         for index, fault in enumerate(world.scenario.faults):
             self.add(fault, f"faults.{index}")
 
     def add(self, fault: AnyFault, place: str = "fault") -> None:
         links = _links_hit(self._world.fabric, fault, place)
         self._world.timeline.script(fault.at_ms * MS_NS, partial(self._begin, fault, links))
-        self.last_change_ns = max(self.last_change_ns, round((fault.until_ms or fault.at_ms) * MS_NS))
+        last_ms = (fault.until_ms or fault.at_ms) + self._world.scenario.switches.reroute_ms
+        self.last_change_ns = max(self.last_change_ns, round(last_ms * MS_NS))
+        self.flaps_for_ever |= isinstance(fault, Flapping) and fault.until_ms is None
 
     def _begin(self, fault: AnyFault, links: list[int]) -> None:
         timeline = self._world.timeline

@@ -47,6 +47,7 @@ class RunResult:
     steering: str
     seed: int
     ending: Ending
+    stalled_because: str | None
     cluster_ns: int
     skipped_ns: int
     workloads: list[WorkloadResult]

@@ -12,8 +12,9 @@ from hopsteer_sim.engines.flow._flow_engine import FlowEngine
 from hopsteer_sim.faults import Faults
 from hopsteer_sim.recording import Captures
 from hopsteer_sim.results import Ending, RunResult, WorkloadResult
-from hopsteer_sim.scenario.scenario import Scenario
+from hopsteer_sim.scenario.scenario import Scenario, TopologyFile
 from hopsteer_sim.scenario.workloads import BackgroundFlows
+from hopsteer_sim.stalls import StallWatch, find_cut
 from hopsteer_sim.steady import SteadySkipper
 from hopsteer_sim.steering import MODES
 from hopsteer_sim.steering.ideal import Ideal
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
 
 # Picoseconds must fit in 63 bits, and a double must still hold whole nanoseconds.
 _LONGEST_RUN_NS = 100 * 86_400 * SECOND_NS
-# Long enough for probes to find a black hole, and for the longest timeout to fall due twice.
-_STALLED_AFTER_NS = 15 * SECOND_NS
 
 
 class Simulation:
@@ -70,13 +69,10 @@ class Simulation:
         if records:
             self._record(pcap_host)
         elif scenario.skip_steady and isinstance(world.engine, FlowEngine):
-            SteadySkipper(world.engine, world.timeline, self.jobs, self.steerer, self._time_left_ns)
+            SteadySkipper(world, self.jobs, self.steerer, self._time_left_ns, sprays=steering == "spray")
         self._jobs_left = len(self.jobs)
-        self._delivered_bytes, self._is_stalled = -1, False
-        world.timeline.every(
-            max(_STALLED_AFTER_NS, 3 * scenario.transport.timeout_ms * MS_NS),
-            self._check_progress,
-            first_ns=0,
+        self._stalls = StallWatch(
+            world, self.jobs, self.faults, can_move=has_agents or steering in ("rehash", "spray")
         )
 
     def _add_workload(self, index: int) -> Job | Background:
@@ -85,6 +81,10 @@ class Simulation:
         if isinstance(settings, BackgroundFlows):
             return Background(self.world, settings, index, place)
         job = Job(self.world, settings, index, place)
+        if isinstance(self.world.scenario.fabric, TopologyFile) and (
+            cut := find_cut(self.world, job, can_move=True)
+        ):
+            raise BadInputError(f"{place}: {cut}")
         self.world.timeline.script(settings.start_ms * MS_NS, partial(self._start, job))
         return job
 
@@ -118,20 +118,6 @@ class Simulation:
 
     def _time_left_ns(self) -> int:
         return self._end_ns - self.world.timeline.cluster_ns if self._end_ns else NEVER_NS
-
-    def _check_progress(self) -> None:
-        """Senders retry for ever, so a run with no duration must notice when nothing can arrive."""
-        engine = self.world.engine
-        rows = [engine.queue_pairs(job.slots) for job in self.jobs]
-        delivered_bytes = sum(int(job_rows["delivered_bytes"].sum()) for job_rows in rows)
-        self._is_stalled = (
-            self._end_ns is None
-            and delivered_bytes == self._delivered_bytes
-            and self.world.timeline.cluster_ns > self.faults.last_change_ns + _STALLED_AFTER_NS
-            and all(job.is_running or not job.steps_left for job in self.jobs)
-            and all(job_rows["start_ns"].max() < engine.now_ns - _STALLED_AFTER_NS // 2 for job_rows in rows)
-        )
-        self._delivered_bytes = delivered_bytes
 
     def progress(self) -> float:
         """From 0 to 1, by time or by bytes, whichever will end the run."""
@@ -174,7 +160,7 @@ class Simulation:
             return "finished"
         if self._time_left_ns() <= 0 or self.world.engine.now_ns >= _LONGEST_RUN_NS:
             return "duration"
-        return "stalled" if self._is_stalled else None
+        return "stalled" if self._stalls.reason else None
 
     def _result(self, ending: Ending) -> RunResult:
         world = self.world
@@ -188,6 +174,7 @@ class Simulation:
             steering=self._steering,
             seed=self._seed,
             ending=ending,
+            stalled_because=self._stalls.reason,
             cluster_ns=world.timeline.cluster_ns,
             skipped_ns=world.timeline.skipped_ns,
             workloads=[_summarise(workload) for workload in self._workloads],

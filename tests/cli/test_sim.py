@@ -141,6 +141,11 @@ def test_every_bundled_scenario_runs_to_a_result(name):
     assert Simulation(load_scenario(name)).run().step_ns > 0
 
 
+def test_the_bundled_lossy_link_is_found():
+    (finding,) = Simulation(load_scenario("silent-loss"), steering="full").run().findings
+    assert (finding.cause, "leaf3 -> spine1" in finding.description) == ("silent_loss", True)
+
+
 def test_list_names_the_bundled_scenarios_and_prints_one():
     assert [row["name"] for row in hopsteer_json("sim", "list")["scenarios"]] == list(bundled_scenarios())
     assert 'kind = "torus"' in hopsteer("sim", "list", "torus").stdout

@@ -26,6 +26,7 @@ def test_slowness_is_one_way_and_ends(engine, one_flow):
 def test_a_black_hole_stalls_the_run_for_routing_does_not_know_of_it(engine, one_flow):
     result = run(engine, one_flow, faults=[fault("black_hole", at_ms=1)])
     assert (result.ending, result.max_fct_ns, result.counters["timeouts"] > 0) == ("stalled", None, True)
+    assert result.stalled_because == "nothing crosses leaf0 -> spine0"
 
 
 def test_a_link_that_goes_down_costs_a_timeout_and_is_routed_around(engine, one_flow):
@@ -100,3 +101,33 @@ def test_a_pfc_storm_stops_flows_that_only_share_a_link_with_its_victim(engine, 
     victim_ns, bystander_ns = sim.jobs[0].completion_times_ns
     assert (victim_ns > 50e6, bystander_ns > 50e6) == (True, spreads)
     assert (sim.world.engine.links["pauses"][sim.world.fabric.links_from(1)[0]] > 0) == spreads
+
+
+@pytest.mark.parametrize(("outage_ms", "retry_ms"), [(1, 1), (10, 16), (20, 48), (1100, 2032)])
+def test_after_an_outage_a_sender_resumes_at_a_nak_or_at_its_next_timeout(
+    engine, one_flow, outage_ms, retry_ms
+):
+    faults = [fault("black_hole", at_ms=1, until_ms=1 + outage_ms)]
+    result = run(engine, one_flow, faults=faults, transport={"nak_rate_cut": 0})
+    assert result.max_fct_ns == pytest.approx(ALONE_NS + retry_ms * 1e6, rel=0.01)
+
+
+def test_a_retry_that_is_still_to_come_is_no_stall(engine, one_flow):
+    faults = [fault("black_hole", at_ms=1, until_ms=31_000)]
+    assert run(engine, one_flow, faults=faults, transport={"timeout_ms": 4300}).ending == "finished"
+
+
+def test_a_job_with_no_route_stops_soon_among_background_flows_and_says_why(engine, one_flow):
+    background = {"kind": "background", "load": 0.01}
+    result = run(engine, [one_flow, background], faults=[{"kind": "dead_nic", "host": "host2"}])
+    assert (result.stalled_because, result.cluster_ns < 2e8) == (
+        "there is no route from host0 to host2",
+        True,
+    )
+
+
+def test_spraying_recovers_loss_under_hpcc_without_waiting_for_timeouts(engine, one_flow):
+    result = run(
+        engine, one_flow, control="hpcc", steering="spray", faults=[fault("silent_loss", rate=0.001)]
+    )
+    assert (result.counters["naks"] > 0, result.max_fct_ns < 1.3 * ALONE_NS) == (True, True)

@@ -92,3 +92,22 @@ def test_days_take_only_the_seconds_in_which_something_changes():
     assert (result.ending, len(result.workloads[0].steps_ns)) == ("finished", 10**6)
     assert result.cluster_ns == sum(result.workloads[0].steps_ns) > 6 * 86_400e9
     assert result.cluster_ns - result.skipped_ns < 60e9
+
+
+def test_jobs_that_drift_toward_each_other_are_not_skipped_past_their_meeting():
+    ring = training()["workload"] | {"compute_ms": 200}
+    jobs = [ring | {"hosts": "0,2,4"}, ring | {"hosts": "1,3,5", "compute_ms": 201, "start_ms": 100}]
+    scenario = training(workload=jobs, fabric=leaf_spine(3, 1, 2), duration_ms=600_000)
+    skipped, ticked = run("flow", **scenario), run("flow", **scenario, skip_steady=False)
+    assert max(ticked.workloads[0].steps_ns) > 1.05 * ticked.workloads[0].steps_ns[0]
+    assert skipped.workloads[0].mean_step_ns == pytest.approx(ticked.workloads[0].mean_step_ns, rel=0.002)
+
+
+def test_skipping_loses_no_background_flow():
+    scenario = {
+        "workload": {"kind": "background", "load": 2e-6},
+        "duration_ms": 30_000_000,
+        "control": "hpcc",
+    }
+    skipped, ticked = run("flow", **scenario), run("flow", **scenario, skip_steady=False)
+    assert (skipped.workloads[0].flows, skipped.skipped_ns > 0) == (ticked.workloads[0].flows, True)

@@ -93,3 +93,12 @@ def test_the_hash_is_even_differs_by_seed_and_reads_the_qp_number_only_if_told()
     assert [spread.count(link) for link in set(spread)] == pytest.approx([2048] * 8, rel=0.08)
     assert uplinks(number=2) == spread != uplinks(seed=2)
     assert uplinks(number=2, hashes_qp_number=True) != uplinks(hashes_qp_number=True)
+
+
+def test_pfc_loses_nothing_when_pauses_must_cross_a_slowed_link():
+    workload, faults = (
+        {"kind": "all-to-all", "bytes": 80 * MB},
+        [fault("slow_link", gbps=1), fault("slow_link", "leaf0", "host0", gbps=1)],
+    )
+    counters = run("packet", workload, faults=faults, switches={"buffer_mib": 1}, duration_ms=100).counters
+    assert (counters["pauses"] > 0, counters["overflow_packets"]) == (True, 0)

@@ -44,6 +44,7 @@ FAULTS = st.lists(
             fault("silent_loss", rate=0.02),
             fault("silent_loss", "spine0", "leaf0", rate=0.02),
             fault("slow_link", "spine0", "leaf0", gbps=3, at_ms=0.02, until_ms=0.5),
+            fault("slow_link", "leaf0", "host0", gbps=1, until_ms=2),
             fault("link_down", at_ms=0.01, until_ms=3),
             fault("flapping", down_ms=0.05, up_ms=0.1, at_ms=0.01, until_ms=0.4),
             {"kind": "pfc_storm", "host": "host0", "at_ms": 0.01, "until_ms": 1},

@@ -30,6 +30,13 @@ class Change(NamedTuple):
     naks: int
     timeouts: int
 
+    def since(self, start_ns: int, now_ns: int) -> "Change":
+        """Leaves out the packets that an even rate would have sent before `start_ns`."""
+        if start_ns <= self.since_ns:
+            return self
+        packets = self.packets * (now_ns - start_ns) // (now_ns - self.since_ns)
+        return self._replace(since_ns=start_ns, packets=packets)
+
 
 class CounterWatch:
     def __init__(self) -> None:

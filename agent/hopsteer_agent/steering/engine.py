@@ -104,9 +104,13 @@ class Steering:
         if change is None:
             return []
         senders = self.table.sending(counters.sender, since_ns=change.since_ns - _SAMPLED_WITHIN_NS)
+        moved_ns = max((entry.moved_ns for entry in senders), default=0)
         # A move reorders packets, and the receiver answers that with a NAK too.
-        if any(e.qp in self._moves.in_flight or e.moved_ns >= change.since_ns for e in senders):
+        if any(e.qp in self._moves.in_flight for e in senders) or (
+            change.naks and moved_ns >= change.since_ns
+        ):
             return []
+        change = change.since(moved_ns, now_ns)
         attributed = attribute(change, [entry for entry in senders if entry.lost is None], now_ns)
         for route, summary in attributed:
             self._count_loss(route, summary, summary.gaps, now_ns)

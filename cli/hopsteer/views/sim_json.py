@@ -77,8 +77,6 @@ def comparison_json(rows: Sequence["ModeResult"]) -> dict[str, object]:
 def warnings_for(result: RunResult) -> list[str]:
     unfinished = [workload.name for workload in result.workloads if not workload.flows]
     warnings = [f"{name} finished nothing before the run ended, so it has no times" for name in unfinished]
-    if result.ending == "stalled":
-        warnings.insert(
-            0, "the run stopped because no traffic could arrive: a path is dead, or PFC has deadlocked"
-        )
+    if result.stalled_because:
+        warnings.insert(0, f"the run stopped because {result.stalled_because}")
     return warnings

@@ -5,6 +5,8 @@ from hopsteer_sim.engines._tap cimport Tap
 
 cdef enum:
     NOT_FINISHED = -1
+    MAX_IN_FLIGHT = 16384  # packets; it stands for the depth of the send queue
+    MAX_BACKOFFS = 6
 
 cdef enum CongestionControl:
     NO_CONTROL

@@ -61,9 +61,14 @@ class Scenario(Settings):
 
     @model_validator(mode="after")
     def _stay_within_the_flow_model(self) -> Self:
-        if self.engine == "flow" and not self.switches.pfc and self.transport.congestion_control == "none":
+        switches = self.switches
+        has_room = switches.buffer_mib * 2**20 / 8 >= switches.ecn_max_bytes
+        if self.engine == "flow" and not (
+            switches.pfc or (has_room and self.transport.congestion_control != "none")
+        ):
             raise ValueError(
-                'with neither PFC nor congestion control, queues overflow; that needs engine = "packet"'
+                "without PFC, queues overflow unless there is congestion control and switches.buffer_mib"
+                ' is eight times ecn_max_bytes; overflow needs engine = "packet"'
             )
         return self
 

@@ -17,8 +17,9 @@ from hopsteer_sim.world import World
 from hopsteer_topology.fabric import Floats, Ints
 
 _MOST_PATHS = 256
-_LEAST_EVICTIONS = 20_000
-_EVICTIONS_PER_QP = 20
+_MOST_PATHS_IN_ALL = 1 << 19
+_LEAST_EVICTIONS = 500
+_EVICTIONS_PER_QP = 30
 _SLACK = 1e-6
 # A link that loses packets is taken only where there is no other.
 _LOSSY_CAPACITY_SHARE = 1e-4
@@ -79,7 +80,7 @@ class Ideal(Steerer):
         for slot, size_bytes, (src, dst, number, port, ack_port) in zip(
             job.slots, job.sizes_bytes, rows, strict=True
         ):
-            most = _MOST_PATHS if job.settings.steerable else 1
+            most = max(32, min(_MOST_PATHS, _MOST_PATHS_IN_ALL // len(rows))) if job.settings.steerable else 1
             ports = engine.ecmp.ports_by_path(src, dst, port, number, most=most)
             if loss[engine.ecmp.path(dst, src, ack_port, number)].any():
                 back = engine.ecmp.ports_by_path(dst, src, ack_port, number, most=most)

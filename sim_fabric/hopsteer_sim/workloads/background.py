@@ -70,4 +70,4 @@ class Background:
         slots = engine.connect(self.nics[src, rail], self.nics[dst, rail], *ports)
         engine.post(slots, np.maximum(1, sizes_bytes), engine.now_ns + delays_ns)
         self._open = np.concatenate([self._open, slots])
-        self._world.timeline.after(delays_ns[-1], self._add_batch)
+        self._world.timeline.script(self._world.timeline.cluster_ns + delays_ns[-1], self._add_batch)

@@ -15,7 +15,8 @@ cdef struct Flow:
     double ceiling_gbps  # DCQCN's own limit
     int64_t ceiling_ns
     double bytes_per_ns  # of payload, delivered
-    double left_bytes, debt_bytes  # the debt is progress lost to a move or a timeout
+    double left_bytes, debt_bytes  # the debt is progress lost to a move
+    double dead_since_ns, resume_ns  # infinite unless it is in an outage, and unless that has healed
     int64_t delivered_before_bytes
     double psn, sample_psn, sent_packets, resent_packets, until_nak, until_timeout, until_pause
 
@@ -23,7 +24,7 @@ cdef struct Load:
     double capacity_gbps, offered_gbps, gbps, queue_bytes, sent_bytes
     double left_gbps, weight, level
     int32_t first_user, user_count
-    bint has_mixed_senders, is_paused, was_stormed
+    bint is_contended, has_mixed_senders, is_paused, was_stormed
 
 cdef struct Traffic:
     Flow* flows

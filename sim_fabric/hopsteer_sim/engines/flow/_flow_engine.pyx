@@ -85,6 +85,8 @@ cdef class FlowEngine(Engine):
         cdef int32_t index
         for index in range(self.traffic.active_count):
             self.deliver(self.traffic.active[index], span_ns)
+            self.traffic.flows[self.traffic.active[index]].dead_since_ns -= span_ns
+            self.traffic.flows[self.traffic.active[index]].resume_ns -= span_ns
         for index in range(self.qp_count):
             self.qps[index].start_ns -= span_ns if self.qps[index].finish_ns == NOT_FINISHED else 0
         for index in range(self.messages.count):
@@ -122,6 +124,7 @@ cdef class FlowEngine(Engine):
             flow = &self.traffic.flows[self.traffic.active[index]]
             if settle(&self.model, &self.traffic, flow):
                 span_ns = min(span_ns, RECOVERY_STEP_TIMERS * self.transport.increase_every_ns)
+            span_ns = min(span_ns, flow.resume_ns - self.now_ns)
             if flow.bytes_per_ns:
                 span_ns = min(span_ns, (flow.left_bytes + flow.debt_bytes) / flow.bytes_per_ns)
         self.is_stale, self.changed_ns, self.due_ns = False, self.now_ns, self.now_ns + max(1.0, ceil(span_ns))
@@ -254,7 +257,7 @@ cdef class FlowEngine(Engine):
     cdef int on_connect(self, int32_t slot) except -1:
         cdef Flow* flow = &self.traffic.flows[slot]
         flow.psn = flow.sent_packets = flow.resent_packets = flow.gbps = 0
-        flow.ceiling_gbps, flow.ceiling_ns = INFINITY, self.now_ns
+        flow.ceiling_gbps = flow.dead_since_ns = flow.resume_ns = INFINITY
         flow.until_nak, flow.until_timeout = exponential(&self.random), exponential(&self.random)
         flow.sample_psn = 0 if self.tap is None else self.tap.packets_to_next_sample() - 1
         return route(&self.model, self.ecmp, flow, &self.qps[slot])
@@ -264,16 +267,11 @@ cdef class FlowEngine(Engine):
         cdef Flow* flow = &self.traffic.flows[slot]
         cdef QueuePair* qp = &self.qps[slot]
         cdef bint is_sending = qp.finish_ns == NOT_FINISHED and qp.start_ns < self.now_ns
-        cdef bint was_lost = flow.loss >= 1 or flow.ack_loss >= 1
         cdef double ahead_ns = queueing_ns(&self.model, &self.traffic, flow.crossings, flow.data_count), lost_ns
         route(&self.model, self.ecmp, flow, qp)
         ahead_ns -= queueing_ns(&self.model, &self.traffic, flow.crossings, flow.data_count)
         self.is_stale = True
-        if not is_sending or flow.data_count == 0:
-            return 0
-        if was_lost and flow.loss < 1 and flow.ack_loss < 1:  # it resumes at its next timeout
-            flow.debt_bytes = line_gbps(&self.model, flow) / 8 * self.transport.timeout_ns
-        elif ahead_ns > 0 and not self.transport.sprays:
+        if is_sending and flow.data_count and ahead_ns > 0 and not self.transport.sprays:
             lost_ns = ahead_ns + flow.idle_round_trip_ns + 2 * self.transport.nak_rate_cut * self.transport.increase_every_ns
             flow.debt_bytes += flow.bytes_per_ns * lost_ns
             qp.naks += 1

@@ -1,8 +1,8 @@
 # What go-back-N delivers under random loss, on average. docs/simulator.md derives it.
 
-from libc.math cimport expm1
+from libc.math cimport ceil, expm1
 
-from hopsteer_sim.engines._engine cimport HPCC_CONTROL, Transport
+from hopsteer_sim.engines._engine cimport HPCC_CONTROL, MAX_BACKOFFS, Transport
 
 
 cdef inline double share_after_cuts(double cut, double losses_per_timer) noexcept nogil:
@@ -28,3 +28,14 @@ cdef inline double timeouts_per_packet(double loss, double ack_loss, double mess
     """After a loss, the NAK or the packet is lost again; or a message's last packet or last ACK is lost."""
     cdef double either = 1 - (1 - loss) * (1 - ack_loss)
     return (loss + 1 / message_packets) * either / (1 - either)
+
+
+cdef inline double first_retry_ns(const Transport* transport, double outage_ns) noexcept nogil:
+    """From the start of an outage to the first timeout after its end."""
+    cdef double retry_ns = 0, wait_ns = transport.timeout_ns
+    for _ in range(MAX_BACKOFFS):
+        if retry_ns + wait_ns >= outage_ns:
+            break
+        retry_ns += wait_ns
+        wait_ns *= 2
+    return retry_ns + wait_ns * ceil((outage_ns - retry_ns) / wait_ns)

@@ -96,7 +96,7 @@ cdef inline int share_links(Solver* solver, Traffic* traffic, bint blocks_upstre
         load.level = min(level, load.level)
         for index in range(load.first_user, load.first_user + load.user_count):
             flow = &traffic.flows[solver.users[index]]
-            if blocks_upstream and not flow.is_fixed:
+            if blocks_upstream and load.is_contended and not flow.is_fixed:
                 block_upstream(solver, traffic, flow, limit, level)
             left -= fix(traffic, flow, level * flow.weight)
     return 0

@@ -3,9 +3,10 @@
 from libc.math cimport INFINITY, pow
 from libc.stdint cimport int32_t, int64_t
 
-from hopsteer_sim.engines._engine cimport DCQCN, HPCC_CONTROL, NO_CONTROL, LinkState, QueuePair, Transport
+from hopsteer_sim.engines._engine cimport DCQCN, HPCC_CONTROL, MAX_IN_FLIGHT, NO_CONTROL
+from hopsteer_sim.engines._engine cimport LinkState, QueuePair, Transport
 from hopsteer_sim.engines.flow._flow cimport Crossing, Flow, Load, Traffic
-from hopsteer_sim.engines.flow._goodput cimport sending_share, timeouts_per_packet
+from hopsteer_sim.engines.flow._goodput cimport first_retry_ns, sending_share, timeouts_per_packet
 
 cdef enum:
     RECOVERY_STEP_TIMERS = 5  # DCQCN's climb is followed in steps of this many increase timers
@@ -85,7 +86,22 @@ cdef inline bint is_stopped(const Model* model, const Traffic* traffic, const Fl
     for at in range(flow.data_count + flow.ack_count):
         if is_paused(model, traffic, flow.crossings[at].link):
             return True
-    return flow.loss >= 1 or flow.ack_loss >= 1
+    return flow.dead_since_ns < INFINITY
+
+
+cdef inline void follow_outage(const Model* model, Flow* flow, int64_t now_ns) noexcept nogil:
+    """When a dead path heals, a sender that is still sending gets a NAK at once. Any other waits for a timeout."""
+    cdef double outage_ns = now_ns - flow.dead_since_ns, sendable_bytes
+    if flow.loss >= 1 or flow.ack_loss >= 1:
+        flow.dead_since_ns, flow.resume_ns = min(flow.dead_since_ns, <double>now_ns), INFINITY
+        return
+    if flow.dead_since_ns < INFINITY and flow.resume_ns == INFINITY:
+        sendable_bytes = min(flow.left_bytes, <double>MAX_IN_FLIGHT * model.transport.payload_bytes)
+        flow.resume_ns = flow.dead_since_ns + first_retry_ns(model.transport, outage_ns)
+        if model.transport.control != HPCC_CONTROL and outage_ns * line_gbps(model, flow) < 8 * sendable_bytes:
+            flow.resume_ns = now_ns
+    if flow.resume_ns <= now_ns:
+        flow.dead_since_ns = flow.resume_ns = INFINITY
 
 
 cdef inline double timeout_chance(const Model* model, const Flow* flow, const QueuePair* qp) noexcept nogil:
@@ -123,6 +139,7 @@ cdef inline void set_demands(const Model* model, Traffic* traffic, const QueuePa
         traffic.loads[traffic.used_links[index]].left_gbps = 0
     for index in range(traffic.active_count):
         flow = &traffic.flows[traffic.active[index]]
+        follow_outage(model, flow, now_ns)
         flow.is_held = is_stopped(model, traffic, flow)
         flow.most_gbps = 0 if flow.is_held else most_gbps(model, flow, &qps[traffic.active[index]], now_ns)
         for at in range(0 if flow.is_held else flow.data_count):
@@ -134,20 +151,16 @@ cdef inline void set_demands(const Model* model, Traffic* traffic, const QueuePa
             )
     for index in range(traffic.used_count):
         link = traffic.used_links[index]
-        traffic.loads[link].capacity_gbps = capacity_gbps(model, traffic, link)
+        load = &traffic.loads[link]
+        load.capacity_gbps = capacity_gbps(model, traffic, link)
+        load.is_contended = load.left_gbps > 1.01 * model.links[link].gbps
+        if load.is_contended:
+            load.capacity_gbps *= model.mixed_efficiency if load.has_mixed_senders else model.held_efficiency
     for index in range(traffic.active_count):
         flow, bottlenecks = &traffic.flows[traffic.active[index]], 0
         for at in range(1, flow.data_count):
-            bottlenecks += flow.crossings[at].share * is_contended(model, traffic, flow.crossings[at].link)
+            bottlenecks += flow.crossings[at].share * traffic.loads[flow.crossings[at].link].is_contended
         flow.weight = pow(bottlenecks, -model.bottleneck_exponent) if bottlenecks > 1 else 1
-    for index in range(traffic.used_count):
-        link = traffic.used_links[index]
-        if is_contended(model, traffic, link):
-            traffic.loads[link].capacity_gbps *= model.mixed_efficiency if traffic.loads[link].has_mixed_senders else model.held_efficiency
-
-
-cdef inline bint is_contended(const Model* model, const Traffic* traffic, int32_t link) noexcept nogil:
-    return traffic.loads[link].left_gbps > 1.01 * model.links[link].gbps
 
 
 cdef inline double capacity_gbps(const Model* model, const Traffic* traffic, int32_t link) noexcept nogil:

@@ -6,9 +6,8 @@ from hopsteer_sim.engines.packet._dcqcn cimport Dcqcn
 from hopsteer_sim.engines.packet._hpcc cimport Hpcc
 
 cdef enum:
-    MAX_IN_FLIGHT = 16384  # packets; it stands for the depth of the send queue
     SPRAY_DISORDER = 1024  # a sprayed packet this far ahead means that an earlier one was lost
-    MAX_BACKOFFS = 6
+    SPRAY_ROUND_TRIPS = 4  # and under HPCC, whose window stops short of that, a gap this old does
 
 cdef enum Reply:
     NO_REPLY

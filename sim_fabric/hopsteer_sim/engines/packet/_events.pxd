@@ -27,6 +27,7 @@ cdef enum Kind:
     START
     PACING
     TIMEOUT
+    OLD_GAP
 
 # A packet is its own next event.
 cdef struct Event:

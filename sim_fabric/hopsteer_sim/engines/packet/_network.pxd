@@ -77,7 +77,9 @@ cdef inline int signal(Network* net, int32_t link, bint pause, int64_t now_ps) e
     cdef Port* port = &net.ports[link]
     cdef Event* frame = new_event(net, PAUSE if pause else RESUME, 0)
     port.pause_sent, frame.link = pause, link
-    port.last_signal_ps = max(now_ps, net.ports[link ^ 1].busy_until_ps, port.last_signal_ps)
+    # A fault slows one direction only, and must not make the headroom too small for the other.
+    cdef int64_t latest_ps = now_ps + <int64_t>(net.transport.payload_bytes * port.ps_per_byte)
+    port.last_signal_ps = max(now_ps, min(net.ports[link ^ 1].busy_until_ps, latest_ps), port.last_signal_ps)
     return schedule(&net.wheel, frame, port.last_signal_ps + port.delay_ps)
 
 

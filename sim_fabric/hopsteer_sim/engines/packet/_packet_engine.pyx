@@ -207,6 +207,18 @@ cdef class PacketEngine(Engine):
             self.qps[packet.slot].delivered_bytes += (ends.expected_psn - before_psn) * self.transport.payload_bytes
             if before_psn < ends.expected_psn == ends.end_psn:
                 self.qps[packet.slot].delivered_bytes -= self.transport.payload_bytes - ends.last_payload_bytes
+            if ends.early != NULL and self.transport.control == HPCC_CONTROL and packet.psn > ends.expected_psn:
+                self.watch_gap(packet.slot, packet.time_ps)
+        return self.answer(packet, reply)
+
+    cdef int watch_gap(self, int32_t slot, int64_t now_ps) except -1:
+        cdef Event* timer = new_event(&self.net, OLD_GAP, slot)
+        timer.psn = self.connections_by_slot[slot].expected_psn
+        return schedule(&self.net.wheel, timer, now_ps + <int64_t>(SPRAY_ROUND_TRIPS * self.round_trip_ns * 1000))
+
+    cdef inline int answer(self, Event* packet, Reply reply) except -1:
+        """Turns the packet round as the reply, so that it echoes its mark and its stamps."""
+        cdef Connection* ends = &self.connections_by_slot[packet.slot]
         if reply == NO_REPLY or ends.ack_path_at == NO_PATH:
             discard(&self.net, packet)
             return 0
@@ -235,6 +247,8 @@ cdef class PacketEngine(Engine):
 
     cdef inline void follow_hpcc(self, Connection* ends, Event* reply) noexcept:
         cdef Hpcc* state = &ends.hpcc
+        if reply.trace == NULL:
+            return
         if state.last != NULL:
             ends.share = react(state, reply.trace, self.round_trip_ns, self.transport.target_utilisation)
         # The reference moves once a round trip, so that one queue is not answered once for every ACK.
@@ -258,6 +272,9 @@ cdef class PacketEngine(Engine):
         cdef int64_t now_ps = event.time_ps
         cdef Connection* ends = &self.connections_by_slot[slot]
         cdef Kind kind = <Kind>event.kind
+        if kind == OLD_GAP and event.psn == ends.expected_psn and not ends.nak_sent:
+            ends.nak_sent = True
+            return self.answer(event, SEND_NAK)
         discard(&self.net, event)
         if kind == PAUSE or kind == RESUME:
             self.link_states[link].pauses += kind == PAUSE
