@@ -55,7 +55,7 @@ def errors(control: str, case: str, seed: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=8)
-    parser.add_argument("--first-seed", type=int, default=101, help="the model was fitted on seeds 1 to 6")
+    parser.add_argument("--first-seed", type=int, default=301, help="the model was fitted on seeds 1 to 10")
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
     print(f"| Traffic | {' | '.join(f'{name}: step | flow' for name in CONTROLS.values())} |")

@@ -28,7 +28,7 @@ def test_the_readme_shows_what_the_demo_prints():
 
 def test_the_manuals_scenario_runs_and_every_key_is_explained(tmp_path):
     (tmp_path / "s.toml").write_text(block("docs/simulator.md", "toml"))
-    assert hopsteer_json("sim", "run", tmp_path / "s.toml")["counters"]["naks"] > 0
+    assert hopsteer_json("sim", "run", tmp_path / "s.toml")["workloads"][0]["bus_gbytes_per_s"] > 0
     manual = "".join(
         (needs.PROJECT / f"docs/{page}.md").read_text() for page in ("simulator", "topology", "agent")
     )

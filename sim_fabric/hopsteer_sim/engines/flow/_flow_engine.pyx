@@ -26,7 +26,7 @@ cdef enum:
 
 # How fast a flow's weight falls with its number of contended links; how full such a link runs; and
 # how full when its flows also share their NICs. Fitted to the packet engine by benchmarks/flow_error.py.
-FITS = {"none": (1.0, 1.0, 1.0), "hpcc": (1.25, 1.0, 0.9), "dcqcn": (0.8, 0.94, 0.91)}
+FITS = {"none": (0.85, 1.0, 1.0), "hpcc": (1.25, 1.0, 0.91), "dcqcn": (0.6, 0.93, 0.89)}
 
 
 @cython.final
@@ -113,13 +113,18 @@ cdef class FlowEngine(Engine):
         cdef int32_t index
         cdef Flow* flow
         cdef double span_ns = INFINITY
+        cdef bint blocks_upstream = self.transport.control == NO_CONTROL and not self.transport.sprays
         if not self.is_stale:
             return 0
         list_used_links(&self.model, &self.traffic)
         if self.storms:
             spread_pauses(&self.model, &self.traffic)
         set_demands(&self.model, &self.traffic, self.qps, self.now_ns)
-        share_links(&self.solver, &self.traffic, self.transport.control == NO_CONTROL and not self.transport.sprays)
+        set_weights(&self.model, &self.traffic, 0)
+        share_links(&self.solver, &self.traffic, blocks_upstream)
+        # A link whose flows are all held back elsewhere has no queue, and so marks none of them.
+        if self.transport.control == DCQCN and set_weights(&self.model, &self.traffic, 0.9):
+            share_links(&self.solver, &self.traffic, blocks_upstream)
         for index in range(self.traffic.active_count):
             flow = &self.traffic.flows[self.traffic.active[index]]
             if settle(&self.model, &self.traffic, flow):

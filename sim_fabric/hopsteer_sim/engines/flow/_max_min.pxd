@@ -22,6 +22,7 @@ cdef inline int list_users(Solver* solver, Traffic* traffic) except -1:
     for index in range(traffic.used_count):
         load = &traffic.loads[traffic.used_links[index]]
         total += load.user_count
+        load.gbps = 0
         load.first_user, load.left_gbps, load.weight, load.level = total, load.capacity_gbps, 0, INFINITY
     if total > solver.user_capacity:
         solver.users = <int32_t*>resized(solver.users, solver.user_capacity, 2 * total, sizeof(int32_t))

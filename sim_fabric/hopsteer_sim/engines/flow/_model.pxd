@@ -133,7 +133,6 @@ cdef inline void set_demands(const Model* model, Traffic* traffic, const QueuePa
     cdef int32_t index, at, link
     cdef Flow* flow
     cdef Load* load
-    cdef double bottlenecks
     # For now `left_gbps` holds what senders would offer each link if only their own NICs held them back.
     for index in range(traffic.used_count):
         traffic.loads[traffic.used_links[index]].left_gbps = 0
@@ -156,11 +155,24 @@ cdef inline void set_demands(const Model* model, Traffic* traffic, const QueuePa
         load.is_contended = load.left_gbps > 1.01 * model.links[link].gbps
         if load.is_contended:
             load.capacity_gbps *= model.mixed_efficiency if load.has_mixed_senders else model.held_efficiency
+
+
+cdef inline bint set_weights(const Model* model, Traffic* traffic, double least_share) noexcept nogil:
+    """Counts each flow's contended links that are at least this full. Returns whether a weight changed."""
+    cdef int32_t index, at
+    cdef Flow* flow
+    cdef const Load* load
+    cdef double bottlenecks, weight
+    cdef bint has_changed = False
     for index in range(traffic.active_count):
         flow, bottlenecks = &traffic.flows[traffic.active[index]], 0
         for at in range(1, flow.data_count):
-            bottlenecks += flow.crossings[at].share * traffic.loads[flow.crossings[at].link].is_contended
-        flow.weight = pow(bottlenecks, -model.bottleneck_exponent) if bottlenecks > 1 else 1
+            load = &traffic.loads[flow.crossings[at].link]
+            if load.is_contended and load.gbps >= least_share * load.capacity_gbps:
+                bottlenecks += flow.crossings[at].share
+        weight = pow(bottlenecks, -model.bottleneck_exponent) if bottlenecks > 1 else 1
+        has_changed, flow.weight = has_changed or weight != flow.weight, weight
+    return has_changed
 
 
 cdef inline double capacity_gbps(const Model* model, const Traffic* traffic, int32_t link) noexcept nogil:
