@@ -46,9 +46,12 @@ def run(engine: str, control: str, case: str, seed: int) -> RunResult:
     return Simulation(Scenario.model_validate(scenario), seed=seed).run()
 
 
-def errors(control: str, case: str, seed: int) -> tuple[float, float]:
-    """In the mean step time, and in the mean flow's completion time."""
-    flow, packet = (run(engine, control, case, seed).workloads[0] for engine in ("flow", "packet"))
+def errors(control: str, case: str, seed: int) -> tuple[float, float] | None:
+    """In the mean step time, and in the mean flow's completion time. None if PFC deadlocked."""
+    results = [run(engine, control, case, seed) for engine in ("flow", "packet")]
+    if results[1].ending == "stalled":
+        return None
+    flow, packet = (result.workloads[0] for result in results)
     return flow.mean_step_ns / packet.mean_step_ns - 1, flow.mean_fct_ns / packet.mean_fct_ns - 1
 
 
@@ -63,8 +66,9 @@ def main() -> None:
     for case in CASES:
         cells = []
         for control in CONTROLS:
-            steps, flows = zip(*(errors(control, case, seed) for seed in seeds), strict=True)
-            cells.append(f"{statistics.mean(steps):+.0%} ({max(steps, key=abs):+.0%})")
+            steps, flows = zip(*filter(None, (errors(control, case, seed) for seed in seeds)), strict=True)
+            stalls = f", {len(seeds) - len(steps)} deadlocked" * (len(steps) < len(seeds))
+            cells.append(f"{statistics.mean(steps):+.0%} ({max(steps, key=abs):+.0%}){stalls}")
             cells.append(f"{statistics.mean(flows):+.0%}")
         print(f"| {case} | {' | '.join(cells)} |", flush=True)
 

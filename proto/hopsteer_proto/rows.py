@@ -1,6 +1,7 @@
 """A summary as a flat row of integers: the form that both reports and feedback carry."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from hopsteer_telemetry import HopSummary, QpKey, QpSummary
 
@@ -16,6 +17,11 @@ MAX_HOPS = 64
 _CURRENT, _PATH_COMPLETE, _ECHOED, _LOSS_KNOWN = 1, 2, 4, 8
 _FORMATS = (None, "ifa", "ioam", "hpcc")
 _FORMAT_FLAGS = {name: code << 4 for code, name in enumerate(_FORMATS)}
+_LOST_AT, _OPTIONAL_AT = ROW_FIELDS.index("lost"), ROW_FIELDS.index("path_id")
+# The counts stand in the same order in a row and in a summary.
+_read_counts = attrgetter(*ROW_FIELDS[4:_OPTIONAL_AT])
+# A named tuple's own constructor is a Python function, and several times slower.
+_make = tuple.__new__
 
 
 def to_row(summary: QpSummary) -> list[int]:
@@ -25,59 +31,27 @@ def to_row(summary: QpSummary) -> list[int]:
     optional = [summary.path_id, summary.peer_qp]
     for hop in summary.hops:
         optional += hop
-    return [
-        summary.qp.dest_qp,
-        summary.udp_sport,
-        flags,
-        max(0, summary.last_ns - summary.first_ns),
-        summary.packets,
-        summary.requests,
-        summary.request_bytes,
-        summary.psn_advance,
-        summary.lost or 0,
-        summary.gaps,
-        summary.queued_gaps,
-        summary.reordered,
-        summary.retransmitted,
-        summary.acks,
-        summary.naks,
-        summary.cnps,
-        summary.ecn_marked,
-        summary.samples,
-        *[NOT_SUPPLIED if value is None else value for value in optional],
-    ]
+    row = [summary.qp.dest_qp, summary.udp_sport, flags, max(0, summary.last_ns - summary.first_ns)]
+    row += _read_counts(summary)
+    row[_LOST_AT] = summary.lost or 0
+    row += [NOT_SUPPLIED if value is None else value for value in optional]
+    return row
 
 
 def from_row(src: str, dst: str, row: Sequence[int], *, end_ns: int) -> QpSummary:
     """Rebuilds a summary that ends at `end_ns` by the reader's clock."""
-    dest_qp, udp_sport, flags, span_ns, packets, requests, request_bytes, psn_advance, lost = row[:9]
-    gaps, queued_gaps, reordered, retransmitted, acks, naks, cnps, ecn_marked, samples = row[9:18]
-    optional = [None if value < 0 else value for value in row[18:]]
+    dest_qp, udp_sport, flags, span_ns = row[:4]
+    counts: list[int | None] = list(row[4:_OPTIONAL_AT])
+    if not flags & _LOSS_KNOWN:
+        counts[_LOST_AT - 4] = None
+    optional = [None if value < 0 else value for value in row[_OPTIONAL_AT:]]
     width = len(HOP_FIELDS)
-    return QpSummary(
-        QpKey(src, dst, dest_qp),
-        udp_sport,
-        end_ns - span_ns,
-        end_ns,
-        packets,
-        requests,
-        request_bytes,
-        psn_advance,
-        lost if flags & _LOSS_KNOWN else None,
-        gaps,
-        queued_gaps,
-        reordered,
-        retransmitted,
-        acks,
-        naks,
-        cnps,
-        ecn_marked,
-        samples,
-        optional[0],
-        optional[1],
+    hops = tuple([_make(HopSummary, optional[at : at + width]) for at in range(2, len(optional), width)])
+    marks = (
         bool(flags & _CURRENT),
         bool(flags & _PATH_COMPLETE),
         bool(flags & _ECHOED),
         _FORMATS[flags >> 4 & 3],
-        tuple([HopSummary._make(optional[at : at + width]) for at in range(2, len(optional), width)]),
     )
+    qp = _make(QpKey, (src, dst, dest_qp))
+    return _make(QpSummary, (qp, udp_sport, end_ns - span_ns, end_ns, *counts, *optional[:2], *marks, hops))

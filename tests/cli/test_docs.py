@@ -19,9 +19,10 @@ def block(page, language):
 
 
 def test_the_readme_shows_what_the_demo_prints():
-    """The live controller's periods follow the wall clock, so its counts may differ."""
+    """Figures are left out: the live controller follows the wall clock, and processors round differently."""
     shown, printed = (
-        re.sub(r"least [\d,]+", "", text) for text in (block("README.md", "text"), hopsteer("demo").stdout)
+        re.sub(r" *\d[\d.,]*( m?s\b| moves?)?", "#", text)
+        for text in (block("README.md", "text"), hopsteer("demo").stdout)
     )
     assert set(shown.splitlines()) <= set(printed.splitlines())
 

@@ -43,6 +43,13 @@ class _Stream:
     last_body: bytes = b""
 
 
+def _tag(key: hmac.HMAC, signed: bytes) -> bytes:
+    """Copying a keyed state is faster than keying a new one."""
+    state = key.copy()
+    state.update(signed)
+    return state.digest()[:_TAG_BYTES]
+
+
 def _pack(summaries: Sequence[QpSummary]) -> Iterator[bytes]:
     body = b""
     for summary in summaries:
@@ -80,7 +87,7 @@ class FeedbackCodec:
         self._windows: dict[int, tuple[int, int]] = {}
 
     def set_keys(self, keys: Sequence[str]) -> None:
-        self._keys = [key.encode() for key in keys]
+        self._keys = [hmac.new(key.encode(), digestmod="sha256") for key in keys]
 
     @property
     def has_keys(self) -> bool:
@@ -99,9 +106,7 @@ class FeedbackCodec:
         if version != _VERSION:
             return self._refuse("unknown_version")
         signed, tag = payload[:-_TAG_BYTES], payload[-_TAG_BYTES:]
-        if not any(
-            hmac.compare_digest(tag, hmac.digest(key, signed, "sha256")[:_TAG_BYTES]) for key in self._keys
-        ):
+        if not any(hmac.compare_digest(tag, _tag(key, signed)) for key in self._keys):
             return self._refuse("bad_signature")
         if kind == _CHALLENGE:
             return [], self._answer_challenge(stream_id, sequence, nonce)
@@ -124,7 +129,7 @@ class FeedbackCodec:
 
     def _sign(self, kind: int, stream_id: int, sequence: int, nonce: int, body: bytes) -> bytes:
         signed = _HEADER.pack(_MAGIC, _VERSION, kind, stream_id, sequence, nonce) + body
-        return signed + hmac.digest(self._keys[0], signed, "sha256")[:_TAG_BYTES]
+        return signed + _tag(self._keys[0], signed)
 
     def _next_datagram(self, stream: _Stream, body: bytes) -> Datagram:
         stream.sequence, stream.last_body = stream.sequence + 1, body

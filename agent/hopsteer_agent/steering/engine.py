@@ -164,14 +164,15 @@ class Steering:
         if not summary.hops:
             return None
         # A tally can outlive a rehash by one summary; only its counts are still news.
-        if summary.current or summary.path not in paths.routes:
+        path = summary.path
+        if summary.current or path not in paths.routes:
             paths.hop_format = summary.hop_format
             route = paths.learn(
-                summary.udp_sport, summary.path, self.links, ends_at_host=summary.path_complete, now_ns=now_ns
+                summary.udp_sport, path, self.links, ends_at_host=summary.path_complete, now_ns=now_ns
             )
             route.path_id = summary.path_id
         else:
-            route = paths.routes[summary.path]
+            route = paths.routes[path]
         if summary.samples:
             for record, hop in zip(route.links, summary.hops, strict=False):
                 record.observe(hop, rate_bps, now_ns, self._settings.queue_bytes)

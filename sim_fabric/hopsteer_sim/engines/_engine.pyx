@@ -82,7 +82,8 @@ cdef class Engine:
             self.ecmp.checked(src[index], dst[index], 0, 0)
             slots[index] = self.free_slots.pop() if self.free_slots else self.qp_count
             self.qp_count += slots[index] == self.qp_count
-            blank.src, blank.dst, blank.udp_sport, blank.ack_udp_sport = src[index], dst[index], ports[index], ack_ports[index]
+            blank.src, blank.dst = src[index], dst[index]
+            blank.udp_sport, blank.ack_udp_sport = ports[index], ack_ports[index]
             blank.number = FIRST_QP_NUMBER + self.connections % (PROBE_QP - FIRST_QP_NUMBER)
             self.connections += 1
             self.qps[slots[index]] = blank

@@ -3,6 +3,7 @@
 import socket
 import struct
 from collections.abc import Mapping
+from functools import lru_cache
 
 PROTOCOL_HOP_BY_HOP = 0
 PROTOCOL_UDP = 17
@@ -11,11 +12,13 @@ ROCE_PORT = 4791
 _LOCAL_MACS = bytes.fromhex("020000000002 020000000001")
 
 
+@lru_cache(maxsize=4096)
 def pack_address(address: str) -> bytes:
     """Gives 4 bytes for IPv4 and 16 for IPv6."""
     return socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address)
 
 
+@lru_cache(maxsize=4096)
 def unpack_address(packed: bytes) -> str:
     """Gives the one spelling of an address that Hopsteer uses everywhere."""
     return socket.inet_ntop(socket.AF_INET if len(packed) == 4 else socket.AF_INET6, packed)

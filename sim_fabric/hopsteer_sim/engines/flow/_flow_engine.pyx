@@ -19,7 +19,7 @@ from hopsteer_sim.engines.flow._paths cimport route, update_loss
 
 cdef enum:
     WORK_PER_RUN = 1 << 20
-    # With more flows than this, what a finished one frees is shared out up to 0.5% of the elapsed time late.
+    # With more flows than this, what a finished one frees is shared out up to 1% of the elapsed time late.
     CROWD = 1024
     PAUSE_EVERY_NS = 20000
     TYPICAL_HOPS = 3
@@ -44,7 +44,8 @@ cdef class FlowEngine(Engine):
     def __cinit__(self, fabric, transport, *_, **__):
         cdef double wire_bytes = self.transport.payload_bytes + self.transport.header_bytes
         if self.tap is not None:
-            wire_bytes += <double>(self.tap.first_stamp_bytes + TYPICAL_HOPS * self.tap.hop_stamp_bytes) / self.tap.one_in
+            stamp_bytes = self.tap.first_stamp_bytes + TYPICAL_HOPS * self.tap.hop_stamp_bytes
+            wire_bytes += <double>stamp_bytes / self.tap.one_in
         exponent, efficiency, mixed = FITS[transport.congestion_control]
         self.model = Model(
             &self.transport, self.link_states, &self.targets[0], self.nic_count, wire_bytes, exponent, efficiency, mixed
@@ -96,7 +97,7 @@ cdef class FlowEngine(Engine):
     cdef double next_event_ns(self) noexcept:
         cdef double event_ns = min(self.due_ns, least_key(&self.messages))
         if self.traffic.active_count > CROWD:
-            return max(event_ns, ceil(self.changed_ns + 0.005 * (self.changed_ns - self.busy_since_ns)))
+            return max(event_ns, ceil(self.changed_ns + 0.01 * (self.changed_ns - self.busy_since_ns)))
         return event_ns
 
     cdef int start_or_finish(self, int64_t time_ns, Py_ssize_t slot) except -1:
@@ -277,7 +278,8 @@ cdef class FlowEngine(Engine):
         ahead_ns -= queueing_ns(&self.model, &self.traffic, flow.crossings, flow.data_count)
         self.is_stale = True
         if is_sending and flow.data_count and ahead_ns > 0 and not self.transport.sprays:
-            lost_ns = ahead_ns + flow.idle_round_trip_ns + 2 * self.transport.nak_rate_cut * self.transport.increase_every_ns
+            lost_ns = ahead_ns + flow.idle_round_trip_ns
+            lost_ns += 2 * self.transport.nak_rate_cut * self.transport.increase_every_ns
             flow.debt_bytes += flow.bytes_per_ns * lost_ns
             qp.naks += 1
             self.link_states[flow.crossings[0].link].naks += 1

@@ -56,7 +56,9 @@ cdef inline double full_at(const Load* load) noexcept nogil:
     return max(0.0, load.left_gbps) / load.weight if load.weight > 1e-9 else INFINITY
 
 
-cdef inline int block_upstream(Solver* solver, Traffic* traffic, const Flow* flow, int32_t link, double level) except -1:
+cdef inline int block_upstream(
+    Solver* solver, Traffic* traffic, const Flow* flow, int32_t link, double level
+) except -1:
     """With PFC alone, a queue pauses the links that feed it, and all their flows then wait in one line."""
     cdef int32_t at = 1
     while link != flow.crossings[0].link and flow.crossings[at].link != link:
@@ -90,7 +92,8 @@ cdef inline int share_links(Solver* solver, Traffic* traffic, bint blocks_upstre
             left -= fix(traffic, &traffic.flows[~limit], traffic.flows[~limit].most_gbps)
             continue
         load = &traffic.loads[limit]
-        if full_at(load) > level and load.level > level:  # fixing other flows has left it more room, which only ever grows
+        # Fixing other flows may have left it more room, which only ever grows.
+        if full_at(load) > level and load.level > level:
             if load.weight > 1e-9 and load.level == INFINITY:
                 heap_push(&solver.limits, full_at(load), limit)
             continue

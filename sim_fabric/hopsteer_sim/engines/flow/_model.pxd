@@ -208,7 +208,8 @@ cdef inline bint settle(const Model* model, Traffic* traffic, Flow* flow) noexce
         if load.level * flow.weight <= flow.gbps * (1 + 1e-9):
             flow.is_held, flow.ceiling_gbps = True, min(flow.ceiling_gbps, flow.gbps + step_gbps)
             load.queue_bytes += flow.left_bytes / 4  # short flows cannot build a deep queue
-            load.queue_bytes = min(load.queue_bytes, standing_queue_bytes(model, flow.crossings[at].link, load.user_count))
+            deepest_bytes = standing_queue_bytes(model, flow.crossings[at].link, load.user_count)
+            load.queue_bytes = min(load.queue_bytes, deepest_bytes)
             if model.transport.control != NO_CONTROL:
                 break
     return model.transport.control == DCQCN and flow.gbps == flow.ceiling_gbps < line

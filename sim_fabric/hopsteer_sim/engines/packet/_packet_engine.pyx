@@ -144,7 +144,10 @@ cdef class PacketEngine(Engine):
                 ends.pacing_ps = due_ps
                 schedule(&self.net.wheel, new_event(&self.net, PACING, slot), due_ps)
             return 0
-        (&self.connections_by_slot[port.last_ready - 1].next_ready if port.first_ready else &port.first_ready)[0] = slot + 1
+        if port.first_ready:
+            self.connections_by_slot[port.last_ready - 1].next_ready = slot + 1
+        else:
+            port.first_ready = slot + 1
         ends.is_ready, ends.next_ready, port.last_ready = True, 0, slot + 1
         return wake(&self.net, port, now_ps)
 
@@ -166,7 +169,8 @@ cdef class PacketEngine(Engine):
         cdef Connection* ends = &self.connections_by_slot[slot]
         cdef QueuePair* qp = &self.qps[slot]
         cdef Event* packet = new_event(&self.net, DATA, slot)
-        cdef int32_t size = ends.last_payload_bytes if ends.next_psn + 1 == ends.end_psn else self.transport.payload_bytes
+        cdef bint is_last = ends.next_psn + 1 == ends.end_psn
+        cdef int32_t size = ends.last_payload_bytes if is_last else self.transport.payload_bytes
         packet.time_ps, packet.psn, packet.wire_bytes = now_ps, ends.next_psn, size + self.transport.header_bytes
         packet.path_at = SPRAYED if self.transport.sprays else ends.path_at + 1
         self.packets_to_sample -= self.tap is not None
