@@ -12,7 +12,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml setup.py $(COMPILED) | $(BIN)/python
-	@echo "Installing Hopsteer into .venv and compiling it; this takes about a minute."
+	@echo "Installing Hopsteer into .venv and compiling it; this takes a minute or two."
 	$(PIP_INSTALL) --editable '.[test]'
 	@$(BIN)/python -m compileall -q */hopsteer*
 	@touch $@
