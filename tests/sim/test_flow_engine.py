@@ -80,8 +80,9 @@ def test_skipping_steady_intervals_gives_what_a_fully_ticked_run_does(scenario, 
     skipped, ticked = run("flow", **scenario), run("flow", **scenario, skip_steady=False)
     assert (skipped.skipped_ns > skipped.cluster_ns / 4, ticked.skipped_ns) == (True, 0)
     assert skipped.cluster_ns == pytest.approx(ticked.cluster_ns, rel=0.01)
-    # After a skip the agents draw other numbers, so a later move comes at another moment.
-    tolerance = 0.02 if steering == "full" and "faults" in scenario else 0.005
+    # Jobs that disturb each other replay a sample of their steps, and after a skip agents draw other numbers.
+    is_random = len(ticked.workloads) > 1 or (steering == "full" and "faults" in scenario)
+    tolerance = 0.02 if is_random else 0.005
     for ours, theirs in zip(skipped.workloads, ticked.workloads, strict=True):
         assert len(ours.steps_ns) == pytest.approx(len(theirs.steps_ns), rel=tolerance, abs=1)
         assert ours.mean_step_ns == pytest.approx(theirs.mean_step_ns, rel=tolerance)
