@@ -48,6 +48,16 @@ def _beside_file(path: Path, info: ValidationInfo) -> Path:
 FilePath = Annotated[Path, BeforeValidator(_not_empty), AfterValidator(_beside_file)]
 
 
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("it must hold no control characters")
+    return text
+
+
+# For a label, which ends up in logs and on terminals.
+PRINTABLE = AfterValidator(_printable)
+
+
 def _lower(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _lower(inner) for key, inner in value.items()}

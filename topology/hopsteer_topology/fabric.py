@@ -69,6 +69,11 @@ class Fabric:
         links, starts = self.links_by_source
         return links[starts[node] : starts[node + 1]]
 
+    def first_links_from(self, nodes: Ints) -> Ints:
+        """A link out of each node. A node with no cable gets some other node's."""
+        links, starts = self.links_by_source
+        return links[np.minimum(starts[nodes], len(links) - 1)]
+
     def device_name(self, node: int) -> str:
         """A switch's name, or that of the NIC's host."""
         if node >= self.nic_count:

@@ -6,13 +6,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
 
 from hopsteer_runtime.addresses import canonical_ip
+from hopsteer_runtime.settings import PRINTABLE
 from hopsteer_telemetry import PROBE_QP, QpKey
-
-
-def _printable(text: str) -> str:
-    if not text.isprintable():
-        raise ValueError("it must hold no control characters")
-    return text
 
 
 class Hello(BaseModel):
@@ -34,7 +29,7 @@ class Register(_AboutQp):
     type: Literal["register"]
     udp_sport: int = Field(ge=1, le=65_535)
     local_qp: int | None = Field(default=None, ge=0, lt=1 << 24)
-    job: Annotated[str, Field(max_length=128), AfterValidator(_printable)] | None = None
+    job: Annotated[str, Field(max_length=128), PRINTABLE] | None = None
 
 
 class Unregister(_AboutQp):
@@ -55,6 +50,7 @@ JOB_MESSAGE: TypeAdapter[JobMessage] = TypeAdapter(Annotated[JobMessage, Field(d
 def qp_named_in(data: bytes) -> QpKey | None:
     """Lets the refusal of a faulty message say which QP it concerns."""
     try:
-        return _QP_KEY.validate_python({name: json.loads(data)[name] for name in QpKey._fields})
+        message = json.loads(data)
+        return _QP_KEY.validate_python({name: message[name] for name in QpKey._fields})
     except (ValueError, KeyError, TypeError, RecursionError):
         return None

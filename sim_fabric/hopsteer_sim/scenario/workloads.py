@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field
 
-from hopsteer_runtime.settings import FilePath, Settings
+from hopsteer_runtime.settings import PRINTABLE, FilePath, Settings
 from hopsteer_sim.scenario.network import Milliseconds
 
 DAY_MS = 86_400_000
@@ -15,14 +15,8 @@ _Bytes = Annotated[int, Field(ge=1, le=MAX_BYTES)]
 _AS_TEXT = BeforeValidator(lambda value: ",".join(map(str, value)) if isinstance(value, list) else value)
 
 
-def _printable(text: str) -> str:
-    if not text.isprintable():
-        raise ValueError("it must hold no control characters")
-    return text
-
-
 class _Workload(Settings):
-    name: Annotated[str, Field(min_length=1, max_length=64), AfterValidator(_printable)] | None = None
+    name: Annotated[str, Field(min_length=1, max_length=64), PRINTABLE] | None = None
     start_ms: Milliseconds = 0
 
 

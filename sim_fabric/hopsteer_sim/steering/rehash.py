@@ -22,8 +22,7 @@ class _Watch:
     def __init__(self, world: World, job: Job) -> None:
         self.job = job
         self._world = world
-        links, starts = world.fabric.links_by_source
-        self._line_gbps = world.fabric.link_gbps[links[np.minimum(starts[job.src], len(links) - 1)]]
+        self._line_gbps = world.fabric.link_gbps[world.fabric.first_links_from(job.src)]
         self._nics = np.unique(job.src, return_inverse=True)[1]
         self._busy_ns, self._bytes, self._slow_ticks = np.zeros((3, len(job.slots)), dtype=np.int64)
 

@@ -54,8 +54,7 @@ def make_pattern(
 
 def _permutation(nics: Ints, fabric: Fabric, rng: Random) -> Ints:
     """Each NIC sends to one on its own rail, and on another leaf where the hosts allow that."""
-    links, starts = fabric.links_by_source
-    groups = fabric.link_targets[links[np.minimum(starts[nics[:, 0]], len(links) - 1)]].tolist()
+    groups = fabric.link_targets[fabric.first_links_from(nics[:, 0])].tolist()
     if 2 * np.bincount(groups).max() > len(groups):
         groups = list(range(len(nics)))
     targets = np.empty_like(nics)
