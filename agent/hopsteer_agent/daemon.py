@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from random import Random
 from typing import TYPE_CHECKING
 
-from hopsteer_agent import host_addresses
+from hopsteer_agent import host_addresses, local_freeze
 from hopsteer_agent.actuator.server import ActuatorServer
 from hopsteer_agent.defaults import ACTUATOR_SOCKET_NAME, MOVE_LOG_NAME, STATUS_SOCKET_NAME
 from hopsteer_agent.feedback.channel import FeedbackChannel
@@ -16,10 +16,13 @@ from hopsteer_agent.feedback.directory import Directory
 from hopsteer_agent.move_log import MoveLog
 from hopsteer_agent.probe_socket import ProbeSocket
 from hopsteer_agent.receiver import HOUSEKEEPING_S, Receiver
+from hopsteer_agent.scope_file import load_scope, save_scope
 from hopsteer_agent.settings import AgentSettings
 from hopsteer_agent.sources.packet_ring import PacketRing
 from hopsteer_agent.status_server import serve_status
+from hopsteer_agent.steering.actions import Actions
 from hopsteer_agent.steering.engine import Steering
+from hopsteer_agent.steering.scope import Scope
 from hopsteer_runtime.credentials import read_secrets
 from hopsteer_runtime.daemon import run_together
 from hopsteer_runtime.folders import own_folder
@@ -46,7 +49,10 @@ async def serve(settings: AgentSettings) -> None:
 class _Agent:
     def __init__(self, settings: AgentSettings, resources: ExitStack) -> None:
         self._settings = settings
-        self._steering = Steering(settings.policy, settings.mode, Random(settings.seed))
+        self._scope = Scope(settings.mode, settings.canary_jobs)
+        self._scope_path = settings.state_dir / "scope.json"
+        load_scope(self._scope, self._scope_path, has_controller=bool(settings.controller.address))
+        self._steering = Steering(settings.policy, self._scope, Random(settings.seed))
         rate = settings.feedback.summaries_per_s
         self._receiver = Receiver(
             settings.telemetry,
@@ -75,7 +81,7 @@ class _Agent:
 
         self._probes = resources.enter_context(closing(ProbeSocket(settings.probes, settings.telemetry)))
         self._move_log = resources.enter_context(closing(MoveLog(settings.state_dir / MOVE_LOG_NAME)))
-        actuator = ActuatorServer(settings.run_dir / ACTUATOR_SOCKET_NAME, self._steering)
+        actuator = ActuatorServer(settings.run_dir / ACTUATOR_SOCKET_NAME, self._steering, self._act)
         self._actuator = resources.enter_context(closing(actuator))
 
     def _make_uplink(self, addresses: list[str]) -> "Uplink":
@@ -98,13 +104,17 @@ class _Agent:
             "agent %s is in %s mode, for %s", settings.name, settings.mode, ", ".join(sorted(self._addresses))
         )
         log.info("feedback on %s; jobs register at %s", self._listen, settings.run_dir / ACTUATOR_SOCKET_NAME)
+        if self._scope.frozen_jobs:
+            self._log_scope()
         if not (self._directory.keys or self._uplink):
             log.warning("with no controller and no feedback.key_file, this agent cannot exchange feedback")
         await run_together(
             self._tick_for_ever(),
             self._keep_house(),
             self._save_directory(),
-            serve_status(settings.run_dir / STATUS_SOCKET_NAME, self._steering, self._overview),
+            serve_status(
+                settings.run_dir / STATUS_SOCKET_NAME, self._steering, self._overview, self._change_freezes
+            ),
             *([self._uplink.run()] if self._uplink else []),
         )
 
@@ -121,7 +131,10 @@ class _Agent:
             self._ring.read_into(self._receiver.decoder)
             summaries = self._receiver.summarise(now_ns, capture_ns=time.time_ns())
         if self._uplink:
-            self._uplink.add(summaries, now_ns)
+            orders = self._scope.orders
+            self._uplink.exchange(self._steering, summaries, now_ns)
+            if self._scope.orders != orders:
+                self._keep_scope()
         for_peers = []
         for summary in summaries:
             if summary.echoed or summary.qp.src in self._addresses:
@@ -136,14 +149,36 @@ class _Agent:
                 self._steering.observe(summary, now_ns)
             else:
                 self._foreign_summaries += 1
-        actions = self._steering.tick(now_ns)
+        self._act(self._steering.tick(now_ns))
+
+    def _act(self, actions: Actions) -> None:
         for request in actions.set_ports:
             self._actuator.set_port(request)
         for qp in actions.revoked:
             self._actuator.revoke(qp)
-        self._probes.send(actions.probes)
+        self._probes.send(probe for probe in actions.probes if not probe.after_ns)
+        if later := [probe for probe in actions.probes if probe.after_ns]:
+            asyncio.get_running_loop().call_later(later[0].after_ns / 1e9, self._probes.send, later)
         for event in actions.events:
             self._move_log.write(event)
+        if self._uplink:
+            self._uplink.add_moves(actions.events)
+
+    def _change_freezes(self, verb: str, jobs: list[str] | None) -> str | None:
+        if verb == "freeze":
+            local_freeze.freeze(self._scope, jobs or ["*"])
+        else:
+            is_up = self._uplink is not None and self._uplink.state == "connected"
+            local_freeze.unfreeze(self._scope, jobs, controller_is_up=is_up)
+        return self._keep_scope()
+
+    def _keep_scope(self) -> str | None:
+        self._log_scope()
+        return save_scope(self._scope, self._scope_path)
+
+    def _log_scope(self) -> None:
+        jobs = (", ".join(labels) or "none" for labels in (self._scope.frozen_jobs, self._scope.canary_jobs))
+        log.warning("frozen jobs: %s; canary jobs: %s", *jobs)
 
     async def _keep_house(self) -> None:
         drops = 0
@@ -171,10 +206,15 @@ class _Agent:
             await asyncio.sleep(1)
 
     def _overview(self) -> dict[str, object]:
-        decoder, uplink = self._receiver.decoder, self._uplink
+        decoder, uplink, plans = self._receiver.decoder, self._uplink, self._steering.plans
         return {
             "name": self._settings.name,
             "mode": self._settings.mode,
+            "frozen_here": self._scope.local_freezes,
+            "frozen_by_controller": self._scope.orders.frozen_jobs,
+            "canary_jobs": self._scope.canary_jobs,
+            "plan_epoch": plans.epoch if plans.expires_ns > time.monotonic_ns() else None,
+            "state_dir": str(self._settings.state_dir.resolve()),
             "addresses": sorted(self._addresses),
             "controller": uplink.state if uplink else None,
             "counters": {
@@ -188,6 +228,7 @@ class _Agent:
                 },
                 "probes": self._probes.counters,
                 "moves": self._move_log.counters,
+                "plans": plans.counters,
                 "actuator": self._actuator.counters,
                 "uplink": uplink.counters if uplink else {},
                 "shed": {

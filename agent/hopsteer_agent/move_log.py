@@ -5,47 +5,25 @@ import logging
 import time
 from collections import Counter
 from contextlib import suppress
-from datetime import UTC, datetime
+from dataclasses import replace
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from hopsteer_agent.steering.actions import Evidence, MoveEvent, Stage
-from hopsteer_runtime.units import format_bytes, format_rate, format_share
+from hopsteer_proto.move_text import describe_evidence, move_json
+from hopsteer_proto.records import Move, Stage
 
 log = logging.getLogger(__name__)
 
 RECORD_VERSION = 1
+OLDER_FILES = 4
 _FILE_BYTES = 16 * 1024 * 1024
-_OLDER_FILES = 4
 
 
-def describe_evidence(evidence: Evidence) -> str:
-    place = " or ".join(str(link) for link in evidence.links)
-    if evidence.signal == "loss":
-        return f"{format_share(evidence.loss_ratio)} loss at {place}"
-    if evidence.signal == "queue":
-        return f"{format_bytes(evidence.backlog_bytes)} queued at {place}"
-    return f"{format_rate(evidence.qp_bps)} of the {format_rate(evidence.link_bps)} that fills {place}"
-
-
-def to_record(event: MoveEvent) -> dict[str, object]:
-    evidence = event.evidence
-    age_s = (time.monotonic_ns() - event.time_ns) / 1e9
-    return {
-        "version": RECORD_VERSION,
-        "time": datetime.fromtimestamp(time.time() - age_s, UTC).isoformat(timespec="milliseconds"),
-        **event.qp._asdict(),
-        "job": event.job,
-        "move_id": event.move_id,
-        "stage": event.stage,
-        "reason": event.reason,
-        "repeats": event.repeats,
-        "from_port": event.from_port,
-        "to_port": event.to_port,
-        "from_path": [link.to_json() for link in event.from_path],
-        "to_path": [link.to_json() for link in event.to_path],
-        "evidence": evidence and vars(evidence) | {"links": [link.to_json() for link in evidence.links]},
-    }
+def _as_logged(move: Move) -> Move:
+    """A move's evidence stands in its first line. Later lines hold only what was found afterwards."""
+    is_later = move.move_id is not None and move.stage is not Stage.REQUESTED
+    unix_ns = time.time_ns() - (time.monotonic_ns() - move.time_ns)
+    return replace(move, time_ns=unix_ns, evidence=move.after if is_later else move.evidence)
 
 
 class _QuietFile(RotatingFileHandler):
@@ -62,7 +40,7 @@ class _QuietFile(RotatingFileHandler):
 class MoveLog:
     def __init__(self, path: Path) -> None:
         self._stages: Counter[str] = Counter()
-        self._file = _QuietFile(path, maxBytes=_FILE_BYTES, backupCount=_OLDER_FILES, delay=True)
+        self._file = _QuietFile(path, maxBytes=_FILE_BYTES, backupCount=OLDER_FILES, delay=True)
 
     @property
     def counters(self) -> dict[str, int]:
@@ -72,9 +50,12 @@ class MoveLog:
         with suppress(OSError):
             self._file.close()
 
-    def write(self, event: MoveEvent) -> None:
+    def write(self, move: Move) -> None:
+        event = _as_logged(move)
         self._stages[event.stage] += 1
-        self._file.handle(logging.makeLogRecord({"msg": json.dumps(to_record(event))}))
+        self._file.handle(
+            logging.makeLogRecord({"msg": json.dumps({"version": RECORD_VERSION} | move_json(event))})
+        )
         # Declines can number thousands in a congested fabric, so they go to the file alone.
         if event.stage not in (Stage.DECLINED, Stage.APPLIED, Stage.SEEN):
             verb = "would move" if event.stage is Stage.SHADOW else f"move {event.stage},"

@@ -1,20 +1,26 @@
 """The summaries gathered for the next report to the controller."""
 
-from hopsteer_telemetry import QpSummary, merge_summaries
+from collections import defaultdict
+
+from hopsteer_telemetry import QpSummary
+from hopsteer_telemetry.merge import merge_all
+
+_MERGE_AT = 32
 
 
 class OpenReport:
     def __init__(self) -> None:
-        self._rows: dict[object, QpSummary] = {}
+        self._rows: defaultdict[object, list[QpSummary]] = defaultdict(list)
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def add(self, summary: QpSummary) -> None:
-        key = (summary.qp, summary.udp_sport, summary.path, summary.echoed)
-        known = self._rows.get(key)
-        self._rows[key] = merge_summaries(known, summary) if known else summary
+        row = self._rows[summary.qp, summary.udp_sport, summary.path, summary.echoed]
+        row.append(summary)
+        if len(row) >= _MERGE_AT:
+            row[:] = [merge_all(row)]
 
     def take(self) -> list[QpSummary]:
-        rows, self._rows = self._rows, {}
-        return list(rows.values())
+        rows, self._rows = self._rows, defaultdict(list)
+        return [merge_all(row) for row in rows.values()]

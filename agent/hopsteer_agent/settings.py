@@ -4,11 +4,11 @@ import ipaddress
 import socket
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from hopsteer_agent.defaults import RUN_DIR, SUMMARIES_PER_S
 from hopsteer_agent.steering.settings import Mode, PolicySettings
-from hopsteer_proto.defaults import check_name
+from hopsteer_proto.defaults import MAX_RULES, check_name, check_pattern
 from hopsteer_runtime.addresses import canonical_ip, check_grpc_target, parse_ip_endpoint
 from hopsteer_runtime.folders import default_state_dir
 from hopsteer_runtime.settings import ANY_CASE, ONE_OR_MANY, FilePath, Settings
@@ -17,6 +17,10 @@ from hopsteer_telemetry import DecoderOptions
 
 def _address_or_network(text: str) -> str:
     return str(ipaddress.ip_network(text.strip(), strict=False)) if "/" in text else canonical_ip(text)
+
+
+def _number_as_text(value: object) -> object:
+    return str(value) if type(value) is int else value
 
 
 _IpEndpoint = Annotated[str, AfterValidator(lambda text: str(parse_ip_endpoint(text)))]
@@ -67,6 +71,11 @@ class AgentSettings(Settings):
         default_factory=socket.gethostname, validate_default=True
     )
     mode: Mode = "shadow"
+    canary_jobs: Annotated[
+        list[Annotated[str, BeforeValidator(_number_as_text), AfterValidator(check_pattern)]],
+        ONE_OR_MANY,
+        Field(max_length=MAX_RULES),
+    ] = []
     addresses: Annotated[
         list[Annotated[str, AfterValidator(canonical_ip)]], ONE_OR_MANY, Field(max_length=256)
     ] = []

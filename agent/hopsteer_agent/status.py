@@ -1,9 +1,10 @@
-"""Asks a running agent for its status."""
+"""Asks a running agent for its status, or to freeze."""
 
 import json
 import socket
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from hopsteer_agent.defaults import STATUS_SOCKET_NAME
 from hopsteer_runtime.errors import HopsteerError
@@ -11,13 +12,27 @@ from hopsteer_runtime.errors import HopsteerError
 _TIMEOUT_S = 5
 
 
-def read_status(run_dir: Path) -> dict[str, Any]:
+def read_status(run_dir: Path, *, with_queue_pairs: bool = True) -> dict[str, Any]:
+    return _ask(run_dir, "status" if with_queue_pairs else "overview")
+
+
+def change_freezes(
+    run_dir: Path, verb: Literal["freeze", "unfreeze"], jobs: Sequence[str] | None
+) -> dict[str, Any]:
+    """Returns the agent's overview. `None` stands for every freeze."""
+    answer = _ask(run_dir, f"{verb} {json.dumps(jobs)}")
+    if "error" in answer:
+        raise HopsteerError(answer["error"])
+    return answer
+
+
+def _ask(run_dir: Path, line: str) -> dict[str, Any]:
     path = run_dir / STATUS_SOCKET_NAME
     with socket.socket(socket.AF_UNIX) as sock:
         sock.settimeout(_TIMEOUT_S)
         try:
             sock.connect(str(path))
-            sock.sendall(b"status\n")
+            sock.sendall(f"{line}\n".encode())
             with sock.makefile("rb") as stream:
                 return dict(json.load(stream))
         except PermissionError:

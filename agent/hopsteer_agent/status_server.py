@@ -1,4 +1,7 @@
-"""Answers `hopsteer agent status`: a line that says "status" gets one JSON document."""
+"""The socket on which an operator reaches a running agent. Each line gets one JSON document.
+
+A line is "status", "overview" (the same without QPs), or "freeze" or "unfreeze" and a JSON list of jobs.
+"""
 
 import asyncio
 import json
@@ -8,14 +11,17 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from hopsteer_agent.move_log import describe_evidence
+from pydantic import TypeAdapter
+
 from hopsteer_agent.steering.engine import Steering
 from hopsteer_agent.steering.qp_table import QpEntry
 from hopsteer_agent.unix_socket import listen_on
+from hopsteer_proto.move_text import describe_evidence
 from hopsteer_runtime.units import MS_NS
 
 _ROWS_PER_TURN = 128
 _TIMEOUT_S = 30
+_JOBS: TypeAdapter[list[str] | None] = TypeAdapter(list[str] | None)
 
 
 def _row(entry: QpEntry, steering: Steering, now_ns: int) -> dict[str, object]:
@@ -39,11 +45,26 @@ def _row(entry: QpEntry, steering: Steering, now_ns: int) -> dict[str, object]:
         "not_steerable_because": entry.unsteerable,
         "trouble": trouble and describe_evidence(trouble),
         "moves": entry.moves,
+        "planned": entry.lease_at(now_ns) is not None,
         "last_decision": entry.last_decision,
     }
 
 
-async def serve_status(path: Path, steering: Steering, overview: Callable[[], dict[str, object]]) -> None:
+async def serve_status(
+    path: Path,
+    steering: Steering,
+    overview: Callable[[], dict[str, object]],
+    change_freezes: Callable[[str, list[str] | None], str | None],
+) -> None:
+    """`change_freezes` raises ValueError, or returns any warning."""
+
+    def obey(verb: str, argument: str) -> dict[str, object]:
+        try:
+            warning = None if verb == "overview" else change_freezes(verb, _JOBS.validate_json(argument))
+        except ValueError as error:
+            return {"error": str(error)}
+        return overview() | {"warning": warning}
+
     async def write_status(writer: asyncio.StreamWriter) -> None:
         # In pieces, so that a large table neither holds up steering nor doubles the agent's memory.
         writer.write(json.dumps(overview()).removesuffix("}").encode() + b', "queue_pairs": [')
@@ -63,8 +84,12 @@ async def serve_status(path: Path, steering: Steering, overview: Callable[[], di
         # Python 3.11 logs a traceback for a handler that ends cancelled.
         with closing(writer), suppress(OSError, ValueError, asyncio.CancelledError):
             async with asyncio.timeout(_TIMEOUT_S):
-                if (await reader.readline()).strip() == b"status":
+                verb, _, argument = (await reader.readline()).decode().strip().partition(" ")
+                if verb == "status":
                     await write_status(writer)
+                elif verb in ("overview", "freeze", "unfreeze"):
+                    writer.write(json.dumps(obey(verb, argument)).encode() + b"\n")
+                    await writer.drain()
 
     # Job labels and peers are other users' business, so this socket is the agent's owner's alone.
     server = await asyncio.start_unix_server(answer, sock=listen_on(path, socket.SOCK_STREAM, mode=0o600))

@@ -3,8 +3,10 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from random import Random
 from typing import NamedTuple
@@ -14,7 +16,12 @@ import grpc
 from hopsteer_agent.feedback.directory import Directory
 from hopsteer_agent.open_report import OpenReport
 from hopsteer_agent.settings import ControllerLinkSettings
-from hopsteer_proto.columns import MAX_REPORT_ROWS, to_columns
+from hopsteer_agent.steering.engine import Steering
+from hopsteer_proto import plan_messages
+from hopsteer_proto.columns import MAX_REPORT_ROWS, MalformedReportError, to_columns
+from hopsteer_proto.messages import move_to_message
+from hopsteer_proto.plans import MAX_MOVES_PER_MESSAGE, Offer, Orders, Plan
+from hopsteer_proto.records import Move, Stage
 from hopsteer_proto.transport import CHANNEL_OPTIONS, bearer, channel_credentials
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_proto.v1.controller_pb2_grpc import AgentServiceStub
@@ -28,6 +35,7 @@ from hopsteer_telemetry import QpSummary
 log = logging.getLogger(__name__)
 
 _OUTBOX_REPORTS = 32
+_WAITING_DECISIONS = 32
 _POLL_S = 0.05
 _ASK_AGAIN_NS = SECOND_NS
 _REFRESH_DIRECTORY_NS = 60 * SECOND_NS
@@ -40,6 +48,17 @@ class _Sealed(NamedTuple):
     sequence: int
     sealed_ns: int
     columns: bytes  # a sixth of the size of the message object
+
+
+class _Mail:
+    """What passes between steering and one stream. A new stream starts with new mail."""
+
+    def __init__(self) -> None:
+        self.orders: deque[Orders] = deque(maxlen=1)
+        self.plans: deque[Plan] = deque(maxlen=1)
+        self.obeyed: deque[Orders] = deque(maxlen=1)
+        self.offers: deque[Offer] = deque()
+        self.has_offered = False
 
 
 class Uplink:
@@ -65,13 +84,42 @@ class Uplink:
         self._opened_ns = time.monotonic_ns()
         self._outbox: BoundedQueue[_Sealed] = BoundedQueue(_OUTBOX_REPORTS)
         self._sequence = 0
+        self._mail = _Mail()
+        # Decisions that move nothing can number thousands, and must not crowd the moves out.
+        self._moves: BoundedQueue[Move] = BoundedQueue(MAX_MOVES_PER_MESSAGE - _WAITING_DECISIONS)
+        self._stays: BoundedQueue[Move] = BoundedQueue(_WAITING_DECISIONS)
 
     @property
     def counters(self) -> dict[str, int]:
-        return {"reports": self._sequence, "unacknowledged": len(self._outbox), "shed": self._outbox.shed}
+        reports = {"reports": self._sequence, "unacknowledged": len(self._outbox), "shed": self._outbox.shed}
+        return reports | {"shed_moves": self._moves.shed + self._stays.shed}
+
+    def exchange(self, steering: Steering, summaries: Iterable[QpSummary], now_ns: int) -> None:
+        """Call it every tick. It hands steering what the controller has sent, and makes offers."""
+        sequence = self._sequence
+        self.add(summaries, now_ns)
+        self.brief(steering, now_ns, makes_offer=sequence != self._sequence)
+
+    def brief(self, steering: Steering, now_ns: int, *, makes_offer: bool) -> None:
+        mail = self._mail
+        while mail.orders:
+            steering.scope.orders = mail.orders.popleft()
+            mail.obeyed.append(steering.scope.orders)
+        while mail.plans:
+            steering.take_plan(mail.plans.popleft(), now_ns)
+        if makes_offer and self.state == "connected" and not mail.offers:
+            if not mail.has_offered:
+                steering.plans.start_afresh()
+                mail.has_offered = True
+            if offer := steering.plans.offer(now_ns):
+                mail.offers.append(offer)
+
+    def add_moves(self, moves: Iterable[Move]) -> None:
+        for move in moves:
+            (self._stays if move.stage is Stage.DECLINED else self._moves).append(move)
 
     def add(self, summaries: Iterable[QpSummary], now_ns: int) -> None:
-        """Call it every tick. An empty report still tells the controller that the agent is alive."""
+        """An empty report still tells the controller that the agent is alive."""
         for summary in summaries:
             self._open_report.add(summary)
             if len(self._open_report) >= MAX_REPORT_ROWS:
@@ -99,7 +147,7 @@ class Uplink:
                 state = f"not connected: {await call.details() if call.done() else 'the stream broke'}"
             if state != self.state:
                 log.warning("controller %s: %s; steering goes on", self._address, state)
-            self.state = state
+            self.state, self._mail = state, _Mail()
             await asyncio.sleep(self._backoff.next_delay_s())
 
     async def _read(self, call: _Call) -> None:
@@ -116,11 +164,27 @@ class Uplink:
                 self._forget_through(message.receipt.sequence)
             elif message.HasField("peer_answer"):
                 changed = self._directory.learn(endpoints=message.peer_answer.feedback_endpoints)
+            elif message.HasField("orders"):
+                self._mail.orders.append(plan_messages.orders_from_message(message.orders))
+            elif message.HasField("plan"):
+                with suppress(MalformedReportError):
+                    self._mail.plans.append(plan_messages.plan_from_message(message.plan))
             if changed:
                 self._on_directory_change()
 
     def _forget_through(self, sequence: int) -> None:
         self._outbox.drop_while(lambda sealed: sealed.sequence <= sequence)
+
+    async def _write_steering(self, call: _Call, *, with_stays: bool) -> None:
+        mail = self._mail
+        while mail.obeyed:
+            await call.write(pb.AgentMessage(obeyed=plan_messages.orders_to_message(mail.obeyed.popleft())))
+        while mail.offers:
+            await call.write(pb.AgentMessage(offer=plan_messages.offer_to_message(mail.offers.popleft())))
+        if moves := self._moves.take() + (self._stays.take() if with_stays else []):
+            now_ns = time.monotonic_ns()
+            aged = [move_to_message(replace(move, time_ns=now_ns - move.time_ns)) for move in moves]
+            await call.write(pb.AgentMessage(move_news=pb.MoveNews(moves=aged)))
 
     async def _write(self, call: _Call) -> None:
         await call.write(pb.AgentMessage(hello=self._hello))
@@ -128,13 +192,14 @@ class Uplink:
         asked: set[str] = set()
         asked_ns = refreshed_ns = 0
         while True:
-            now_ns = time.monotonic_ns()
+            now_ns, last_sequence = time.monotonic_ns(), sent_sequence
             for sealed in [sealed for sealed in self._outbox if sealed.sequence > sent_sequence]:
                 age_ms = (time.monotonic_ns() - sealed.sealed_ns) // MS_NS
                 report = pb.Report(sequence=sealed.sequence, age_ms=age_ms)
                 report.summaries.ParseFromString(sealed.columns)
                 await call.write(pb.AgentMessage(report=report))
                 sent_sequence = sealed.sequence
+            await self._write_steering(call, with_stays=sent_sequence != last_sequence)
             if now_ns - asked_ns >= _ASK_AGAIN_NS:
                 asked, asked_ns = set(), now_ns
             wanted, self._directory.unknown = self._directory.unknown - asked, set()

@@ -24,14 +24,23 @@ class LinkNames:
 
     def of(self, suspect: Link | str) -> NamedLink | None:
         """An address stands for the link out of its NIC."""
-        fabric, link = self._fabric, None
+        link = self._find(suspect)
+        return (
+            None if link is None else NamedLink(*self._fabric.link_ends(link), self._fabric.port_name(link))
+        )
+
+    def speed_bps(self, seen: Link) -> float | None:
+        link = self._find(seen)
+        return None if link is None else float(self._fabric.link_gbps[link]) * 1e9
+
+    def _find(self, suspect: Link | str) -> int | None:
         if isinstance(suspect, str):
-            nic = fabric.nic_at(suspect)
-            links = [] if nic is None else fabric.links_from(nic).tolist()
-            link = links[0] if len(links) == 1 else None
-        elif suspect.switch_id is not None and suspect.egress_port is not None:
-            link = fabric.link_at(suspect.switch_id, suspect.egress_port)
-        return None if link is None else NamedLink(*fabric.link_ends(link), fabric.port_name(link))
+            nic = self._fabric.nic_at(suspect)
+            links = [] if nic is None else self._fabric.links_from(nic).tolist()
+            return links[0] if len(links) == 1 else None
+        if suspect.switch_id is None or suspect.egress_port is None:
+            return None
+        return self._fabric.link_at(suspect.switch_id, suspect.egress_port)
 
     def added_to(self, finding: Finding) -> Finding:
         return replace(finding, link_names=(*map(self.of, finding.links), *map(self.of, finding.host_links)))

@@ -1,6 +1,6 @@
 """A small typed client for the controller."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,7 +8,7 @@ import grpc
 
 from hopsteer_proto import messages
 from hopsteer_proto.defaults import CONTROLLER_ADDRESS
-from hopsteer_proto.records import AgentStatus, Finding, LinkStatus
+from hopsteer_proto.records import AgentStatus, Finding, LinkStatus, Move, Rule, Rules
 from hopsteer_proto.transport import CHANNEL_OPTIONS, bearer, channel_credentials
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_proto.v1.controller_pb2_grpc import FabricServiceStub
@@ -65,6 +65,23 @@ class Client:
     def agents(self) -> list[AgentStatus]:
         pages = self._pages(self._stub.ListAgents, pb.ListAgentsRequest())
         return [messages.agent_status_from_message(agent) for page in pages for agent in page.agents]
+
+    def moves(
+        self, *, host: str = "*", job: str = "*", with_declined: bool = False, limit: int = 100
+    ) -> list[Move]:
+        """The latest first."""
+        request = pb.ListMovesRequest(host=host, job=job, with_declined=with_declined, limit=limit)
+        return [messages.move_from_message(move) for move in self._call(self._stub.ListMoves, request).moves]
+
+    def rules(self) -> Rules:
+        return messages.rules_from_message(self._call(self._stub.ListRules, pb.ListRulesRequest()))
+
+    def change_rules(self, *, add: Iterable[Rule] = (), remove: Iterable[Rule] = ()) -> Rules:
+        """Agents acknowledge a moment later; `rules` says which have not."""
+        request = pb.ChangeRulesRequest(
+            add=map(messages.rule_to_message, add), remove=map(messages.rule_to_message, remove)
+        )
+        return messages.rules_from_message(self._call(self._stub.ChangeRules, request))
 
     def _pages(self, method: Callable[..., Any], request: Any) -> Iterator[Any]:
         while True:

@@ -4,12 +4,28 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from hopsteer_proto.records import AgentStatus, Cause, Finding, Health, LinkStatus, NamedLink
+from hopsteer_proto.records import (
+    AgentStatus,
+    Cause,
+    Evidence,
+    Finding,
+    Health,
+    LinkStatus,
+    Move,
+    NamedLink,
+    Rule,
+    RuleKind,
+    Rules,
+    Stage,
+)
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_telemetry import Link, QpKey
 
 _CAUSES = {pb.Cause.Value(f"CAUSE_{cause.name}"): cause for cause in Cause}
 _HEALTHS = {pb.Health.Value(f"HEALTH_{health.name}"): health for health in Health}
+_STAGES = {pb.Stage.Value(f"STAGE_{stage.name}"): stage for stage in Stage}
+_RULE_KINDS = {pb.RuleKind.Value(f"RULE_KIND_{kind.name}"): kind for kind in RuleKind}
+_EVIDENCE_FIGURES = ("backlog_bytes", "link_bps", "loss_ratio", "sending_bps", "planned_load")
 _LINK_FIGURES = ("far_end", "traffic_bps", "mean_queue_bytes", "max_queue_bytes", "mean_delay_ns")
 
 
@@ -17,8 +33,12 @@ def _optional_fields(message: Message, names: tuple[str, ...]) -> dict[str, Any]
     return {name: getattr(message, name) if message.HasField(name) else None for name in names}
 
 
-def _link_from_message(message: pb.Link) -> Link:
+def link_from_message(message: pb.Link) -> Link:
     return Link(**_optional_fields(message, Link._fields))
+
+
+def qp_from_message(message: pb.QueuePair) -> QpKey:
+    return QpKey(message.src, message.dst, message.dest_qp)
 
 
 def _name_from_message(message: pb.NamedLink) -> NamedLink | None:
@@ -36,7 +56,7 @@ def link_status_to_message(status: LinkStatus) -> pb.LinkStatus:
 
 def link_status_from_message(message: pb.LinkStatus) -> LinkStatus:
     return LinkStatus(
-        link=_link_from_message(message.link),
+        link=link_from_message(message.link),
         health=_HEALTHS.get(message.health, Health.UNKNOWN),
         reason=message.reason,
         age_ns=message.age_ns,
@@ -59,9 +79,9 @@ def finding_to_message(finding: Finding) -> pb.Finding:
 def finding_from_message(message: pb.Finding) -> Finding:
     return Finding(
         cause=_CAUSES.get(message.cause, Cause.UNKNOWN),
-        links=tuple(_link_from_message(link) for link in message.links),
+        links=tuple(link_from_message(link) for link in message.links),
         host_links=tuple(message.host_links),
-        queue_pairs=tuple(QpKey(qp.src, qp.dst, qp.dest_qp) for qp in message.queue_pairs),
+        queue_pairs=tuple(map(qp_from_message, message.queue_pairs)),
         queue_pair_count=message.queue_pair_count,
         lost=message.lost,
         first_ns=message.first_ns,
@@ -83,4 +103,74 @@ def agent_status_from_message(message: pb.AgentStatus) -> AgentStatus:
         connected=message.connected,
         age_ns=message.age_ns,
         reports=dict(message.reports),
+    )
+
+
+def _evidence_fields(evidence: Evidence | None) -> dict[str, Any] | None:
+    return evidence and vars(evidence) | {"links": [link._asdict() for link in evidence.links]}
+
+
+def _evidence_from_message(message: pb.Evidence) -> Evidence | None:
+    if not message.signal:
+        return None
+    return Evidence(
+        signal=message.signal,
+        links=tuple(map(link_from_message, message.links)),
+        contention=message.contention,
+        qp_bps=message.qp_bps,
+        **_optional_fields(message, _EVIDENCE_FIGURES),
+    )
+
+
+def move_to_message(move: Move) -> pb.Move:
+    fields: dict[str, Any] = vars(move) | {
+        "stage": f"STAGE_{move.stage.name}",
+        "evidence": _evidence_fields(move.evidence),
+        "after": _evidence_fields(move.after),
+        "from_path": [link._asdict() for link in move.from_path],
+        "to_path": [link._asdict() for link in move.to_path],
+        "link_names": [name._asdict() if name else {} for name in move.link_names],
+    }
+    return pb.Move(queue_pair=fields.pop("qp")._asdict(), **fields)
+
+
+def move_from_message(message: pb.Move) -> Move:
+    return Move(
+        host=message.host,
+        qp=qp_from_message(message.queue_pair),
+        time_ns=message.time_ns,
+        elapsed_ns=message.elapsed_ns,
+        stage=_STAGES.get(message.stage, Stage.UNKNOWN),
+        reason=message.reason,
+        evidence=_evidence_from_message(message.evidence),
+        after=_evidence_from_message(message.after),
+        from_port=message.from_port,
+        from_path=tuple(map(link_from_message, message.from_path)),
+        to_path=tuple(map(link_from_message, message.to_path)),
+        repeats=message.repeats,
+        link_names=tuple(map(_name_from_message, message.link_names)),
+        **_optional_fields(message, ("job", "move_id", "to_port", "plan_epoch")),
+    )
+
+
+def rule_to_message(rule: Rule) -> pb.Rule:
+    return pb.Rule(**vars(rule) | {"kind": f"RULE_KIND_{rule.kind.name}"})
+
+
+def rule_from_message(message: pb.Rule) -> Rule:
+    kind = _RULE_KINDS.get(message.kind, RuleKind.UNKNOWN)
+    return Rule(kind, message.host, message.job, message.reason, message.since_ns)
+
+
+def rules_to_message(rules: Rules) -> pb.Rules:
+    return pb.Rules(
+        rules=map(rule_to_message, rules.rules), unacknowledged=rules.unacknowledged, agents=rules.agents
+    )
+
+
+def rules_from_message(message: pb.Rules) -> Rules:
+    return Rules(
+        rules=tuple(map(rule_from_message, message.rules)),
+        unacknowledged=tuple(message.unacknowledged),
+        agents=tuple(message.agents),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from hopsteer_telemetry import Link, QpKey
+from hopsteer_telemetry import Link, Path, QpKey
 
 MAX_LISTED_QUEUE_PAIRS = 64
 
@@ -83,3 +83,88 @@ class AgentStatus:
     connected: bool
     age_ns: int
     reports: Mapping[str, int]
+
+
+class Stage(StrEnum):
+    UNKNOWN = "unknown"  # what a client makes of a stage that is newer than it is
+    DECLINED = "declined"
+    SHADOW = "shadow"
+    REQUESTED = "requested"
+    APPLIED = "applied"
+    SEEN = "seen"
+    JUDGED = "judged"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """Why a QP should move. `signal` is "queue", "full_link", "loss" or "plan".
+
+    For a plan, `contention` is demand over capacity on the QP's busiest link, and `planned_load` what the
+    plan makes of that.
+    """
+
+    signal: str
+    links: tuple[Link, ...]
+    contention: float
+    qp_bps: float
+    backlog_bytes: float | None = None
+    link_bps: float | None = None
+    loss_ratio: float | None = None
+    sending_bps: float | None = None
+    planned_load: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Move:
+    """A move as of one stage, or a decision not to move.
+
+    `after` is the trouble that was still there when it was judged. With a topology, `link_names` has an item
+    for each link of both paths in turn.
+    """
+
+    time_ns: int
+    qp: QpKey
+    job: str | None
+    stage: Stage
+    reason: str
+    evidence: Evidence | None
+    from_port: int
+    from_path: Path
+    host: str = ""
+    move_id: int | None = None
+    # Since its request.
+    elapsed_ns: int = 0
+    after: Evidence | None = None
+    to_port: int | None = None
+    to_path: Path = ()
+    plan_epoch: int | None = None
+    # Identical decisions since this one was last logged.
+    repeats: int = 0
+    link_names: tuple[NamedLink | None, ...] = ()
+
+
+class RuleKind(StrEnum):
+    UNKNOWN = "unknown"
+    FREEZE = "freeze"
+    CANARY = "canary"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`host` and `job` are names or shell-style patterns. With `kind`, they identify the rule."""
+
+    kind: RuleKind
+    host: str = "*"
+    job: str = "*"
+    reason: str = ""
+    since_ns: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """`unacknowledged` are those of `agents` that have not confirmed what the rules now mean for them."""
+
+    rules: tuple[Rule, ...]
+    unacknowledged: tuple[str, ...]
+    agents: tuple[str, ...]

@@ -1,6 +1,7 @@
 """A summary as a flat row of integers: the form that both reports and feedback carry."""
 
 from collections.abc import Sequence
+from math import log2
 from operator import attrgetter
 
 from hopsteer_telemetry import HopSummary, QpKey, QpSummary
@@ -17,6 +18,8 @@ MAX_HOPS = 64
 _CURRENT, _PATH_COMPLETE, _ECHOED, _LOSS_KNOWN = 1, 2, 4, 8
 _FORMATS = (None, "ifa", "ioam", "hpcc")
 _FORMAT_FLAGS = {name: code << 4 for code, name in enumerate(_FORMATS)}
+# The flags' upper half holds `sending_bps` as a logarithm, where a reader that predates it does not look.
+_SENDING_SHIFT, _SENDING_STEPS = 16, 1024
 _LOST_AT, _OPTIONAL_AT = ROW_FIELDS.index("lost"), ROW_FIELDS.index("path_id")
 # The counts stand in the same order in a row and in a summary.
 _read_counts = attrgetter(*ROW_FIELDS[4:_OPTIONAL_AT])
@@ -28,6 +31,8 @@ def to_row(summary: QpSummary) -> list[int]:
     """The values of ROW_FIELDS, then those of HOP_FIELDS for each hop. Times become a span: clocks differ."""
     flags = _FORMAT_FLAGS[summary.hop_format] | _LOSS_KNOWN * (summary.lost is not None)
     flags |= _CURRENT * summary.current | _PATH_COMPLETE * summary.path_complete | _ECHOED * summary.echoed
+    if summary.sending_bps and summary.sending_bps > 1:
+        flags |= min(round(log2(summary.sending_bps) * _SENDING_STEPS), 0xFFFF) << _SENDING_SHIFT
     optional = [summary.path_id, summary.peer_qp]
     for hop in summary.hops:
         optional += hop
@@ -54,4 +59,6 @@ def from_row(src: str, dst: str, row: Sequence[int], *, end_ns: int) -> QpSummar
         _FORMATS[flags >> 4 & 3],
     )
     qp = _make(QpKey, (src, dst, dest_qp))
-    return _make(QpSummary, (qp, udp_sport, end_ns - span_ns, end_ns, *counts, *optional[:2], *marks, hops))
+    sending = flags >> _SENDING_SHIFT & 0xFFFF
+    rest = (*optional[:2], *marks, hops, 2 ** (sending / _SENDING_STEPS) if sending else None)
+    return _make(QpSummary, (qp, udp_sport, end_ns - span_ns, end_ns, *counts, *rest))

@@ -28,6 +28,9 @@ class BoundedQueue(Generic[_Item]):
             self._items.popleft()
             self.shed += 1
 
+    def take(self) -> list[_Item]:
+        return [self._items.popleft() for _ in range(len(self._items))]
+
     def drop_while(self, is_done: Callable[[_Item], bool]) -> None:
         while self._items and is_done(self._items[0]):
             self._items.popleft()

@@ -150,7 +150,9 @@ class Simulation:
             job = self._workloads[index]
             assert isinstance(job, Job)
             job.end_step()
-            if not job.steps_left:
+            if job.steps_left:
+                self.steerer.step_ended(job)
+            else:
                 self._jobs_left -= 1
                 self.steerer.job_ended(job)
         timeline.fire_due()

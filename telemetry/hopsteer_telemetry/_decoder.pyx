@@ -39,6 +39,7 @@ cdef enum:
     LONGEST_SAMPLED_GAP = 1 << 23
     RIPE_PACKETS = 32
     LOOK_AHEAD = 16
+    STRETCH_PSNS = 128  # enough to even out the bursts in which a NIC hands packets over
 
 cdef uint32_t PROBE_QP_NUMBER = PROBE_QP
 
@@ -57,6 +58,17 @@ cdef inline bint still_holds(PathTally predicted, const Packet* packet) noexcept
         return predicted is predicted.qp.current
     # The count also keeps memory safe if two fingerprints should ever be the same.
     return predicted.hop_count == packet.layout.hop_count and predicted.echoed == is_echo(packet) and not is_cnp(packet)
+
+
+cdef void time_stretch(PathTally tally, uint32_t psn, int64_t time_ns) noexcept:
+    """Few stretches of PSNs span a pause between messages, so their mean rate is near the rate while sending."""
+    cdef uint32_t psns = (psn - tally.stretch_start_psn) & 0xFFFFFF
+    if tally.stretch_start_ns and psns < LONGEST_SAMPLED_GAP:
+        if psns < STRETCH_PSNS or time_ns <= tally.stretch_start_ns:
+            return
+        tally.counts.stretch_psns += psns
+        tally.counts.stretch_rates += <double>psns * psns / (time_ns - tally.stretch_start_ns)
+    tally.stretch_start_psn, tally.stretch_start_ns = psn, time_ns
 
 
 cdef inline void prefetch_state(PathTally tally) noexcept:
@@ -214,6 +226,8 @@ cdef class Decoder:
             self.add_out_of_step(tally.qp, tally, packet)
         else:
             tally.counts.psn_advance += 1
+            if packet.psn % STRETCH_PSNS == 0:
+                time_stretch(tally, packet.psn, time_ns)
         tally.qp.drop_epoch = self.drop_epoch
         tally.qp.tracker.mtu_bytes = revealed_mtu_bytes(packet) or tally.qp.tracker.mtu_bytes
         return line_up(self.lines, tally, URGENT) if packet.opcode & 0xE0 == SERVICE_UD else 0  # a probe
@@ -225,6 +239,8 @@ cdef class Decoder:
             &qp.tracker, packet.psn, read_request_bytes(packet), LONGEST_PROBE_GAP if qp.is_probe else longest, saw_all
         )
         tally.counts.psn_advance += step.advance
+        if step.advance:
+            time_stretch(tally, packet.psn, tally.last_ns)
         if qp.counts_loss:
             if step.forgiven:
                 self.forgive(qp, tally, step.forgiven)

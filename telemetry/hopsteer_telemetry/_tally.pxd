@@ -8,6 +8,8 @@ from hopsteer_telemetry.wire.packet cimport HopFormat, Options, Packet
 cdef struct Counts:
     int64_t packets, requests, request_bytes, psn_advance, ecn_marked, samples
     int64_t lost, gaps, queued_gaps, reordered, retransmitted, acks, naks, cnps
+    int64_t stretch_psns
+    double stretch_rates  # each stretch's PSNs per nanosecond, times its PSNs
 
 
 @cython.final
@@ -45,6 +47,8 @@ cdef class PathTally:
     cdef uint32_t lines  # a bit for each of the decoder's lines that holds it
     cdef int64_t first_ns, opened_ns, waiting_since_ns
     cdef int64_t debt
+    cdef int64_t stretch_start_ns
+    cdef uint32_t stretch_start_psn
 
     cdef int take_path(self, const Packet* packet) except -1
     cdef int add_loss(self, int64_t psns) except -1

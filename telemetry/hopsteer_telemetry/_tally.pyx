@@ -101,6 +101,9 @@ cdef class PathTally:
             hops.append(summarise_hop(&self.hops[index], floor_ns, options.queue_unit_bytes[<int>self.hop_format]))
             clear_figures(&self.hops[index])
         lost = counts.lost if self.qp.counts_loss and (counts.lost or not self.blind) else None
+        sending_bps = None
+        if counts.stretch_psns:
+            sending_bps = counts.stretch_rates / counts.stretch_psns * counts.request_bytes / counts.requests * 8e9
         summary = make_record(QpSummary, (
             self.qp.key, self.udp_sport, self.first_ns, self.last_ns,
             counts.packets, counts.requests, counts.request_bytes, counts.psn_advance,
@@ -108,7 +111,7 @@ cdef class PathTally:
             counts.acks, counts.naks, counts.cnps, counts.ecn_marked, counts.samples,
             optional(self.path_id), optional(self.qp.peer_qp),
             self.qp.current is self, self.path_complete, self.echoed, FORMAT_NAMES[<int>self.hop_format],
-            tuple(hops),
+            tuple(hops), sending_bps,
         ))
         memset(counts, 0, sizeof(Counts))
         self.was_queued = self.queued

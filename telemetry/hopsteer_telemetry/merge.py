@@ -1,57 +1,69 @@
-"""Joins two summaries of the same QP and path into one."""
+"""Joins summaries of the same QP and path into one."""
+
+from collections.abc import Sequence
+from operator import mul
+from typing import Any
 
 from hopsteer_telemetry.records import HopSummary, QpSummary
+
+_COUNTS = (
+    *("packets", "requests", "request_bytes", "psn_advance", "gaps", "queued_gaps", "reordered"),
+    *("retransmitted", "acks", "naks", "cnps", "ecn_marked", "samples"),
+)
+
+_Column = Sequence[Any]
 
 
 def merge_summaries(earlier: QpSummary, later: QpSummary) -> QpSummary:
     """Counts add up, maxima are kept and means are weighted by samples. Identity comes from `later`."""
-    samples = earlier.samples + later.samples
-    later_share = later.samples / samples if samples else 1.0
-    return later._replace(
-        first_ns=min(earlier.first_ns, later.first_ns),
-        last_ns=max(earlier.last_ns, later.last_ns),
-        packets=earlier.packets + later.packets,
-        requests=earlier.requests + later.requests,
-        request_bytes=earlier.request_bytes + later.request_bytes,
-        psn_advance=earlier.psn_advance + later.psn_advance,
-        lost=_sum(earlier.lost, later.lost),
-        gaps=earlier.gaps + later.gaps,
-        queued_gaps=earlier.queued_gaps + later.queued_gaps,
-        reordered=earlier.reordered + later.reordered,
-        retransmitted=earlier.retransmitted + later.retransmitted,
-        acks=earlier.acks + later.acks,
-        naks=earlier.naks + later.naks,
-        cnps=earlier.cnps + later.cnps,
-        ecn_marked=earlier.ecn_marked + later.ecn_marked,
-        samples=samples,
-        hops=tuple([_merge_hops(a, b, later_share) for a, b in zip(earlier.hops, later.hops, strict=False)]),
+    return merge_all((earlier, later))
+
+
+def merge_all(summaries: Sequence[QpSummary]) -> QpSummary:
+    """As `merge_summaries`, for any number in order of time. It is far cheaper than merging them in turn."""
+    if len(summaries) == 1:
+        return summaries[0]
+    columns = dict(zip(QpSummary._fields, zip(*summaries, strict=True), strict=True))
+    weights = columns["samples"]
+    return summaries[-1]._replace(
+        first_ns=min(columns["first_ns"]),
+        last_ns=max(columns["last_ns"]),
+        lost=_sum(columns["lost"]),
+        sending_bps=_mean(columns["sending_bps"], weights),
+        hops=tuple([_merge_hops(hops, weights) for hops in zip(*columns["hops"], strict=False)]),
+        **{name: sum(columns[name]) for name in _COUNTS},
     )
 
 
-def _merge_hops(earlier: HopSummary, later: HopSummary, later_share: float) -> HopSummary:
+def _merge_hops(hops: Sequence[HopSummary], weights: _Column) -> HopSummary:
+    *_, max_queue, mean_queue, max_delay, mean_delay, speeds, throughputs, queued = zip(*hops, strict=True)
     return HopSummary(
-        later.switch_id,
-        later.ingress_port,
-        later.egress_port,
-        _larger(earlier.max_queue_bytes, later.max_queue_bytes),
-        _blend(earlier.mean_queue_bytes, later.mean_queue_bytes, later_share),
-        _larger(earlier.max_delay_ns, later.max_delay_ns),
-        _blend(earlier.mean_delay_ns, later.mean_delay_ns, later_share),
-        later.speed_bps or earlier.speed_bps,
-        _blend(earlier.throughput_bps, later.throughput_bps, later_share),
-        _sum(earlier.queued_samples, later.queued_samples),
+        hops[-1].switch_id,
+        hops[-1].ingress_port,
+        hops[-1].egress_port,
+        max(_known(max_queue), default=None),
+        _mean(mean_queue, weights),
+        max(_known(max_delay), default=None),
+        _mean(mean_delay, weights),
+        next(filter(None, reversed(speeds)), None),
+        _mean(throughputs, weights),
+        _sum(queued),
     )
 
 
-def _sum(earlier: int | None, later: int | None) -> int | None:
-    return later if earlier is None else earlier + (later or 0)
+def _known(values: _Column) -> _Column:
+    return [value for value in values if value is not None] if None in values else values
 
 
-def _larger(earlier: int | None, later: int | None) -> int | None:
-    return later if earlier is None or (later is not None and later > earlier) else earlier
+def _sum(values: _Column) -> int | None:
+    return sum(known) if (known := _known(values)) else None
 
 
-def _blend(earlier: int | None, later: int | None, later_share: float) -> int | None:
-    if earlier is None or later is None:
-        return later if earlier is None else earlier
-    return round(earlier + (later - earlier) * later_share)
+def _mean(values: _Column, weights: _Column) -> int | None:
+    if None in values:
+        weights = [weight for value, weight in zip(values, weights, strict=True) if value is not None]
+        values = _known(values)
+    if not values:
+        return None
+    total = sum(weights)
+    return int(round(sum(map(mul, values, weights)) / total if total else values[-1]))

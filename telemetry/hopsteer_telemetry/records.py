@@ -90,6 +90,7 @@ class QpSummary(NamedTuple):
 
     `lost` is a net change. It is negative when packets counted lost earlier have turned up.
     `queued_gaps` counts the gaps that lie next to a sample that met a queue.
+    `sending_bps` is `rate_bps` with the pauses between messages left out, as far as the samples show them.
     """
 
     qp: QpKey
@@ -117,6 +118,7 @@ class QpSummary(NamedTuple):
     echoed: bool = False
     hop_format: str | None = None
     hops: tuple[HopSummary, ...] = ()
+    sending_bps: float | None = None
 
     @property
     def is_probe(self) -> bool:

@@ -34,6 +34,7 @@ class ActuatorClient:
         self.refusals: dict[QpKey, str] = {}
         self._path = path
         self._queue_pairs: dict[QpKey, tuple[SteerableQp, dict[str, object]]] = {}
+        self._hears_idle: set[QpKey] = set()
         self._unsent: list[QpKey] = []
         self._removed: list[QpKey] = []
         self._unanswered: set[QpKey] = set()
@@ -48,15 +49,25 @@ class ActuatorClient:
             canonical_ip(target.socket.getpeername()[0]),
             dest_qp,
         )
-        if len(json.dumps(job)) > MAX_MESSAGE_BYTES - 256:
+        if len(json.dumps(job)) > MAX_MESSAGE_BYTES - 288:
             raise ValueError("the job label is too long")
-        self._queue_pairs[qp] = (target, {"job": job, "local_qp": local_qp})
+        self._queue_pairs[qp] = (target, {"job": job, "local_qp": local_qp, "announces_idle": True})
         self._unsent.append(qp)
         return qp
+
+    def idle(self, qp: QpKey, *, for_ms: float = 0) -> None:
+        """Says that the QP has nothing in flight, and for how long if that is known. Keep polling meanwhile."""
+        if not 0 <= for_ms <= 86_400_000:
+            raise ValueError("for_ms must be from 0 to a day")
+        # An agent that predates the message would take it for an error.
+        if qp in self.registered and qp in self._hears_idle:
+            with suppress(OSError):
+                self._send({"type": "idle", "for_ms": for_ms} | qp._asdict())
 
     def remove(self, qp: QpKey) -> None:
         del self._queue_pairs[qp]
         self.registered.discard(qp)
+        self._hears_idle.discard(qp)
         self.refusals.pop(qp, None)
         if self._socket is not None:
             self._removed.append(qp)
@@ -68,6 +79,7 @@ class ActuatorClient:
             self._socket.close()
         self._socket = None
         self.registered.clear()
+        self._hears_idle.clear()
         self._unanswered.clear()
         self._removed.clear()
 
@@ -123,6 +135,7 @@ class ActuatorClient:
             return
         if message["type"] == "registered":
             self.registered.add(qp)
+            self._hears_idle.update([qp] if message.get("announces_idle") else [])
             self.refusals.pop(qp, None)
         elif message["type"] == "error":
             self.registered.discard(qp)

@@ -30,10 +30,16 @@ class Register(_AboutQp):
     udp_sport: int = Field(ge=1, le=65_535)
     local_qp: int | None = Field(default=None, ge=0, lt=1 << 24)
     job: Annotated[str, Field(max_length=128), PRINTABLE] | None = None
+    announces_idle: bool = False
 
 
 class Unregister(_AboutQp):
     type: Literal["unregister"]
+
+
+class Idle(_AboutQp):
+    type: Literal["idle"]
+    for_ms: float = Field(default=0, ge=0, le=86_400_000)
 
 
 class Acknowledge(_AboutQp):
@@ -43,7 +49,7 @@ class Acknowledge(_AboutQp):
 
 
 _QP_KEY = TypeAdapter(QpKey)
-JobMessage = Hello | Register | Unregister | Acknowledge
+JobMessage = Hello | Register | Unregister | Idle | Acknowledge
 JOB_MESSAGE: TypeAdapter[JobMessage] = TypeAdapter(Annotated[JobMessage, Field(discriminator="type")])
 
 

@@ -7,7 +7,7 @@ import socket
 import struct
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,13 +18,15 @@ from hopsteer_agent.actuator.messages import (
     JOB_MESSAGE,
     Acknowledge,
     Hello,
+    Idle,
     JobMessage,
     Register,
     qp_named_in,
 )
-from hopsteer_agent.steering.actions import SetPort
+from hopsteer_agent.steering.actions import Actions, SetPort
 from hopsteer_agent.steering.engine import RegistrationError, Steering
 from hopsteer_agent.unix_socket import listen_on
+from hopsteer_runtime.units import MS_NS
 from hopsteer_telemetry import QpKey
 from hopsteer_telemetry.wire.frame import ROCE_PORT
 
@@ -45,10 +47,11 @@ class _Connection:
 class ActuatorServer:
     """Any local user may connect. A registration lasts as long as its connection."""
 
-    def __init__(self, path: Path, steering: Steering) -> None:
+    def __init__(self, path: Path, steering: Steering, act: Callable[[Actions], None]) -> None:
         self.counters: Counter[str] = Counter()
         self._path = path
         self._steering = steering
+        self._act = act
         self._connections: set[_Connection] = set()
         self._owners: dict[QpKey, _Connection] = {}
         self._loop = asyncio.get_running_loop()
@@ -127,6 +130,9 @@ class ActuatorServer:
             self._refuse(connection, "this connection has not registered that QP", message.qp)
         elif isinstance(message, Acknowledge):
             self._steering.acknowledge(message.qp, message.id, message.error, now_ns)
+        elif isinstance(message, Idle):
+            self._steering.note_idle(message.qp, round(message.for_ms * MS_NS), now_ns)
+            self._act(self._steering.take_actions())  # the next tick might come too late
         else:
             self._release(connection, message.qp)
 
@@ -149,7 +155,8 @@ class ActuatorServer:
             return
         connection.queue_pairs.add(qp)
         self._owners[qp] = connection
-        self._send(connection, {"type": "registered"} | qp._asdict())
+        agreed = {"announces_idle": True} if message.announces_idle else {}
+        self._send(connection, {"type": "registered"} | qp._asdict() | agreed)
 
     def _release(self, connection: _Connection, qp: QpKey) -> None:
         connection.queue_pairs.remove(qp)

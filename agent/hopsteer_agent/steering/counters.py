@@ -56,6 +56,16 @@ class CounterWatch:
         self._last.pop(qp, None)
 
 
+def starved_route(senders: list[QpEntry]) -> Route | None:
+    """Of several routes behind one counter, the one whose QPs send far slower than all the others."""
+    fastest_bps: dict[Route, float] = {}
+    for entry in senders:
+        if entry.route is not None and entry.sending_bps:
+            fastest_bps[entry.route] = max(entry.sending_bps, fastest_bps.get(entry.route, 0.0))
+    ranked = sorted(fastest_bps, key=fastest_bps.__getitem__)
+    return ranked[0] if len(ranked) > 1 and 2 * fastest_bps[ranked[0]] < fastest_bps[ranked[1]] else None
+
+
 def attribute(change: Change, senders: list[QpEntry], now_ns: int) -> list[tuple[Route, QpSummary]]:
     """Restates a change as summaries of paths. One counter cannot say which of several paths lost."""
     if change.naks and len({entry.route for entry in senders}) > 1:

@@ -8,11 +8,12 @@ from hopsteer_telemetry import HopSummary, Link, Path
 
 MAX_LINKS = 65_536
 
-_SMOOTHING_NS = 20 * MS_NS
-# HPCC holds a busy link at 95% with no queue, so a nearly full link counts as contended once
-# other traffic has this much of it.
-_FULL_SHARE = 0.9
-_RIVAL_SHARE = 0.3
+_QUEUE_SMOOTHING_NS = 20 * MS_NS
+# Rates swing with a job's steps, so they take longer to tell than queues.
+RATE_SMOOTHING_NS = 120 * MS_NS
+_RATE_LIFETIME_NS = 400 * MS_NS
+_LEAST_WEIGHT_NS = 2 * MS_NS
+_RISE = 1.02
 # A suspect is cleared by a loss-free run in which its old rate would have lost this many packets.
 _CLEARING_EXPECTED_LOSSES = 14
 
@@ -20,49 +21,59 @@ _CLEARING_EXPECTED_LOSSES = 14
 @dataclass(slots=True, eq=False)
 class LinkRecord:
     link: Link
-    seen_ns: int | None = None
+    seen_ns: int = 0
     backlog_bytes: float | None = None
+    # The queue's height since it last grew, and when that was.
     peak_backlog_bytes: float = 0.0
+    peaked_ns: int = 0
     congested_ns: int | None = None
     speed_bps: int | None = None
-    throughput_bps: float | None = None
+    # Other hosts' traffic, from the link's byte counter. It is kept apart from this host's, whose every
+    # move can then count at once.
+    foreign_bps: float | None = None
+    rated_ns: int = 0
+    rated_for_ns: int = 0
     own_bps: float = 0.0
     own_queue_pairs: int = 0
     suspected_loss_ratio: float = 0.0
     clean_run: int = 0
     resting_until_ns: int = 0
 
-    def observe(self, hop: HopSummary, traffic_bps: float, now_ns: int, queue_bytes: int) -> None:
-        # The weight grows with the time since the last sample, so rare samples are not smoothed away.
-        weight = 1.0 if self.seen_ns is None else min(1.0, max(0.1, (now_ns - self.seen_ns) / _SMOOTHING_NS))
-        self.seen_ns = now_ns
-        backlog = hop.mean_backlog_bytes(max(traffic_bps, self.own_bps))
+    def observe(self, hop: HopSummary, own_bps: float, now_ns: int, queue_bytes: int) -> None:
+        """`own_bps` is this host's traffic on the link while the samples were taken."""
+        backlog = hop.mean_backlog_bytes(own_bps)
         if backlog is not None:
-            if self.backlog_bytes is not None:
+            # The weight grows with the time since the last sample, so rare samples are not smoothed away.
+            if self.backlog_bytes and (elapsed_ns := now_ns - self.seen_ns) < _QUEUE_SMOOTHING_NS:
+                weight = max(elapsed_ns, _LEAST_WEIGHT_NS) / _QUEUE_SMOOTHING_NS
                 backlog = self.backlog_bytes + weight * (backlog - self.backlog_bytes)
-            self.backlog_bytes = backlog
+            if backlog > (self.backlog_bytes or 0.0) * _RISE:
+                self.peak_backlog_bytes, self.peaked_ns = backlog, now_ns
+            self.peak_backlog_bytes, self.backlog_bytes = max(backlog, self.peak_backlog_bytes), backlog
             if backlog >= queue_bytes:
                 self.congested_ns = now_ns
-                self.peak_backlog_bytes = max(backlog, self.peak_backlog_bytes)
-            else:
-                self.peak_backlog_bytes = 0.0
+        self.seen_ns = now_ns
         if hop.speed_bps:
             self.speed_bps = hop.speed_bps
             if hop.throughput_bps is not None:
-                known_bps = hop.throughput_bps if self.throughput_bps is None else self.throughput_bps
-                self.throughput_bps = known_bps + weight * (hop.throughput_bps - known_bps)
-            elif weight == 1.0:
-                self.throughput_bps = None  # the last figure is too old to stand in
+                self._observe_rate(hop.throughput_bps - own_bps, now_ns)
+            elif now_ns - self.rated_ns > _RATE_LIFETIME_NS:
+                self.foreign_bps = None
 
-    def contention(self, qp_bps: float, *, carries_qp: bool, queue_bytes: int) -> float:
-        """How badly a QP of this rate fares here, or would. From 1 up, that is trouble."""
-        queueing = (self.backlog_bytes or 0.0) / queue_bytes
-        if not (self.speed_bps and self.throughput_bps and qp_bps):
-            return queueing
-        rivals_bps = self.throughput_bps - (qp_bps if carries_qp else 0.0)
-        if rivals_bps + qp_bps < _FULL_SHARE * self.speed_bps:
-            return queueing
-        return max(queueing, rivals_bps / (_RIVAL_SHARE * self.speed_bps))
+    def _observe_rate(self, foreign_bps: float, now_ns: int) -> None:
+        elapsed_ns, self.rated_ns = max(now_ns - self.rated_ns, _LEAST_WEIGHT_NS), now_ns
+        if self.foreign_bps is None or elapsed_ns > _RATE_LIFETIME_NS:
+            self.foreign_bps, self.rated_for_ns = foreign_bps, 0
+        else:
+            # The first figure counts as much as the second, and so on until the window is full.
+            self.rated_for_ns = min(self.rated_for_ns + elapsed_ns, RATE_SMOOTHING_NS)
+            self.foreign_bps += (
+                elapsed_ns / (self.rated_for_ns + elapsed_ns) * (foreign_bps - self.foreign_bps)
+            )
+
+    @property
+    def throughput_bps(self) -> float | None:
+        return None if self.foreign_bps is None else max(0.0, self.foreign_bps) + self.own_bps
 
     def congested_within(self, span_ns: int, now_ns: int) -> bool:
         return self.congested_ns is not None and now_ns - self.congested_ns <= span_ns

@@ -6,10 +6,12 @@ A call that succeeds may do nothing, so only telemetry makes a move count.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hopsteer_agent.steering.actions import Actions, Evidence, MoveEvent, SetPort, Stage
+from hopsteer_agent.steering.actions import Actions, SetPort
 from hopsteer_agent.steering.path_map import Route
 from hopsteer_agent.steering.qp_table import QpEntry, Standing
+from hopsteer_agent.steering.scope import Scope
 from hopsteer_agent.steering.settings import PolicySettings
+from hopsteer_proto.records import Evidence, Move, Stage
 from hopsteer_runtime.units import MS_NS, SECOND_NS
 from hopsteer_telemetry import QpKey
 
@@ -19,10 +21,13 @@ _RETRY_AFTER_NS = 20 * MS_NS
 _MAX_ATTEMPTS = 3
 _PASSING_ERRORS = ("EBUSY", "EAGAIN", "ENOMEM")
 _LASTING_ERRORS = ("EOPNOTSUPP", "ENOTSUP", "ENOSYS", "EPERM")
-_FORGIVE_FAILURES_AFTER_NS = 120 * SECOND_NS
+_FORGIVE_A_MOVE_AFTER_NS = 10 * SECOND_NS
 _WORSE_FACTOR = 2.0
+_SLOWER_SHARE = 0.75
 # Without byte counters, finding the free path takes a few tries.
-_FREE_FAILURES = 3
+_FREE_MOVES = 3
+# If those fail, the fabric is probably full, and further tries would only disturb other QPs.
+_BLIND_DOUBLINGS = 7
 # Telemetry waits in the very queue that it reports, so a move's effect on that queue shows late.
 _RESTING_PATIENCES = 3
 
@@ -37,6 +42,8 @@ class _Move:
     target: Route
     to_port: int
     is_undo: bool
+    plan_epoch: int | None
+    requested_ns: int
     deadline_ns: int
     stage: Stage = Stage.REQUESTED
     attempts: int = 1
@@ -49,11 +56,13 @@ class Moves:
     def __init__(
         self,
         settings: PolicySettings,
+        scope: Scope,
         trouble: Callable[[QpEntry], Evidence | None],
         actions: Callable[[], Actions],
     ) -> None:
         self.in_flight: dict[QpKey, _Move] = {}
         self._settings = settings
+        self._scope = scope
         self._trouble = trouble
         self._actions = actions
         self._last_id = 0
@@ -62,15 +71,15 @@ class Moves:
         self,
         entry: QpEntry,
         target: Route,
-        to_port: int,
         evidence: Evidence,
         now_ns: int,
         *,
-        is_undo: bool = False,
+        undo_to_port: int | None = None,
+        plan_epoch: int | None = None,
     ) -> None:
         assert entry.route is not None
-        if now_ns - entry.moved_ns > _FORGIVE_FAILURES_AFTER_NS:
-            entry.failed_moves = 0
+        to_port, is_undo = undo_to_port or target.port, undo_to_port is not None
+        assert to_port is not None
         self._last_id += 1
         move = self.in_flight[entry.qp] = _Move(
             move_id=self._last_id,
@@ -81,6 +90,8 @@ class Moves:
             target=target,
             to_port=to_port,
             is_undo=is_undo,
+            plan_epoch=plan_epoch,
+            requested_ns=now_ns,
             deadline_ns=now_ns + _ANSWER_WITHIN_NS,
         )
         entry.moved_ns, entry.calm_since_ns = now_ns, None
@@ -97,7 +108,8 @@ class Moves:
         if move is None or move.move_id != move_id or move.stage is not Stage.REQUESTED:
             return
         if error is None:
-            move.stage, move.applied_ns, move.deadline_ns = Stage.APPLIED, now_ns, now_ns + _SEEN_WITHIN_NS
+            move.stage, move.applied_ns = Stage.APPLIED, now_ns
+            move.deadline_ns = max(now_ns, move.entry.idle_until_ns) + _SEEN_WITHIN_NS
             self._log(move, Stage.APPLIED, "the job says that it set the port", now_ns)
         elif error in _PASSING_ERRORS and move.attempts < _MAX_ATTEMPTS:
             move.retry_due, move.deadline_ns = True, now_ns + move.attempts * _RETRY_AFTER_NS
@@ -122,11 +134,15 @@ class Moves:
 
     def advance(self, now_ns: int) -> list[QpEntry]:
         """Returns the QPs whose moves have just ended."""
+        if not self.in_flight:
+            return []
         due = [move for move in self.in_flight.values() if move.deadline_ns <= now_ns]
         for move in due:
             entry = move.entry
             if move.stage is Stage.SEEN:
                 self._judge(move, now_ns)
+            elif move.retry_due and not self._scope.may_move(entry.job):
+                self.fail(entry.qp, "steering was stopped before the job could be asked again", now_ns)
             elif move.retry_due:
                 move.attempts, move.retry_due, move.deadline_ns = (
                     move.attempts + 1,
@@ -142,63 +158,85 @@ class Moves:
             else:
                 # The QP is idle, or the new path swallows everything. Probes of that path will tell.
                 entry.udp_sport = move.to_port
-                self._end(move, Stage.FAILED, "unconfirmed: no telemetry since the move", now_ns, failed=True)
+                self._end(move, Stage.FAILED, "unconfirmed: no telemetry since the move", now_ns)
         return [move.entry for move in due]
 
     def fail(self, qp: QpKey, reason: str, now_ns: int) -> None:
         if move := self.in_flight.get(qp):
             if move.stage is not Stage.SEEN:
                 move.entry.place(move.origin, move.entry.rate_bps)
-            self._end(move, Stage.FAILED, reason, now_ns, failed=True)
-            move.entry.held_until_ns = max(move.entry.held_until_ns, now_ns + _ANSWER_WITHIN_NS)
+            self._end(move, Stage.FAILED, reason, now_ns)
+            move.entry.lease = None
+            for hold in (move.entry.hold, move.entry.loss_hold):
+                hold.until_ns = max(hold.until_ns, now_ns + _ANSWER_WITHIN_NS)
 
     def _judge(self, move: _Move, now_ns: int) -> None:
-        after = self._trouble(move.entry)
+        entry = move.entry
+        after = self._trouble(entry)
         worse = after is not None and _is_worse(after, move.evidence)
-        move.entry.standing = Standing.SETTLED if after is None else Standing.NEWCOMER
-        outcome = "cured" if after is None else "worse" if worse else "still in trouble"
-        self._end(move, Stage.JUDGED, outcome, now_ns, failed=after is not None, evidence=after)
-        if after is not None and worse and not move.is_undo:
-            self.request(move.entry, move.origin, move.from_port, after, now_ns, is_undo=True)
+        entry.standing = Standing.SETTLED if after is None else Standing.NEWCOMER
+        if move.plan_epoch is None:
+            outcome = "cured" if after is None else "worse" if worse else "still in trouble"
+        elif entry.route is not move.target:
+            outcome, entry.lease = "landed on another path", None
+        else:
+            outcome = "as planned" if after is None else "still in trouble"
+        self._end(move, Stage.JUDGED, outcome, now_ns, after)
+        # A planned move may have to wait for the rest of its chain.
+        if (
+            after
+            and worse
+            and not move.is_undo
+            and move.plan_epoch is None
+            and self._scope.may_move(entry.job)
+        ):
+            self.request(entry, move.origin, after, now_ns, undo_to_port=move.from_port)
 
     def _end(
-        self,
-        move: _Move,
-        stage: Stage,
-        reason: str,
-        now_ns: int,
-        *,
-        failed: bool,
-        evidence: Evidence | None = None,
+        self, move: _Move, stage: Stage, reason: str, now_ns: int, after: Evidence | None = None
     ) -> None:
         entry = move.entry
         del self.in_flight[entry.qp]
-        entry.failed_moves += failed
-        # Each further fruitless move doubles the wait, so a fabric with no good answer goes quiet.
-        hold_ms = min(
-            self._settings.hold_down_ms << min(max(0, entry.failed_moves - _FREE_FAILURES), 32),
-            self._settings.longest_hold_down_ms,
+        # Each further move doubles the wait, even one that seemed a cure, so a fabric with no good answer
+        # goes quiet. Loss has a count of its own: a long search for a free path must not delay an escape.
+        hold = entry.loss_hold if move.evidence.signal == "loss" else entry.hold
+        forgiven = (
+            max(0, move.requested_ns - max(hold.until_ns, hold.pause_until_ns)) // _FORGIVE_A_MOVE_AFTER_NS
         )
-        entry.held_until_ns = now_ns + hold_ms * MS_NS
-        self._log(move, stage, reason, now_ns, evidence)
+        hold.moves = max(0, hold.moves - forgiven) + (move.plan_epoch is None)
+        doublings = max(0, hold.moves - _FREE_MOVES)
+        hold.until_ns = now_ns + self._hold_down_ns(doublings)
+        if doublings and move.evidence.signal == "queue" and move.evidence.link_bps is None:
+            hold.pause_until_ns = now_ns + self._hold_down_ns(doublings + _BLIND_DOUBLINGS)
+            hold.paused_at_bps = entry.sending_bps or 0.0
+        self._log(move, stage, reason, now_ns, after)
+
+    def _hold_down_ns(self, doublings: int) -> int:
+        return (
+            min(self._settings.hold_down_ms << min(doublings, 32), self._settings.longest_hold_down_ms)
+            * MS_NS
+        )
 
     def _log(
-        self, move: _Move, stage: Stage, reason: str, now_ns: int, evidence: Evidence | None = None
+        self, move: _Move, stage: Stage, reason: str, now_ns: int, after: Evidence | None = None
     ) -> None:
         move.entry.last_decision = f"move {stage}: {reason}"
         self._actions().events.append(
-            MoveEvent(
+            Move(
                 time_ns=now_ns,
+                elapsed_ns=now_ns - move.requested_ns,
                 qp=move.entry.qp,
                 job=move.entry.job,
                 stage=stage,
                 reason=reason,
-                evidence=move.evidence if stage is Stage.REQUESTED else evidence,
+                evidence=move.evidence,
+                after=after,
                 from_port=move.from_port,
                 from_path=move.origin.path,
                 move_id=move.move_id,
                 to_port=move.to_port,
                 to_path=move.target.path,
+                plan_epoch=move.plan_epoch,
             )
         )
 
@@ -206,4 +244,9 @@ class Moves:
 def _is_worse(after: Evidence, before: Evidence) -> bool:
     if after.loss_ratio is not None:
         return after.loss_ratio > _WORSE_FACTOR * (before.loss_ratio or 0.0)
-    return before.loss_ratio is None and after.contention > _WORSE_FACTOR * before.contention
+    if before.loss_ratio is not None:
+        return False
+    # A sender under congestion control shows its harm in its rate, and one that is paced only in its queue.
+    speed_up = after.sending_bps / before.sending_bps if after.sending_bps and before.sending_bps else 1.0
+    is_deeper = after.signal == before.signal and after.contention > _WORSE_FACTOR * before.contention
+    return speed_up < _SLOWER_SHARE or (is_deeper and speed_up * _SLOWER_SHARE < 1)

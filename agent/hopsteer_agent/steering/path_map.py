@@ -6,8 +6,8 @@ The agent does not know the switches' hashes. It learns from the hops in data an
 from dataclasses import dataclass, field
 
 from hopsteer_agent.steering.link_view import LinkRecord, LinkView
-from hopsteer_runtime.units import SECOND_NS
-from hopsteer_telemetry import Path
+from hopsteer_runtime.units import MS_NS, SECOND_NS
+from hopsteer_telemetry import Path, QpSummary
 
 MAX_ROUTES = 256
 
@@ -15,6 +15,7 @@ _LOSS_HALF_LIFE_NS = SECOND_NS
 _MIN_LOSS_EVENTS = 3
 # Three losses in three packets do not mean total loss; this many imagined deliveries temper the rate.
 _PRIOR_PACKETS = 20
+_DATA_IS_FRESH_NS = 500 * MS_NS
 
 
 @dataclass(slots=True, eq=False)
@@ -27,7 +28,10 @@ class Route:
     ends_at_host: bool
     path_id: int | None = None
     seen_ns: int = 0
-    probed_ns: int | None = None
+    # When data last showed that `port` leads here.
+    data_seen_ns: int = -SECOND_NS
+    probed_ns: int = -SECOND_NS
+    shunned_until_ns: int = 0
     unanswered_probes: int = 0
     black_holed: bool = False
     packets: float = 0.0
@@ -52,9 +56,16 @@ class Route:
         """Zero until there are enough separate gaps to rule out one burst or one reordering."""
         if self.black_holed:
             return 1.0
-        if min(self.lost, self.gaps) < _MIN_LOSS_EVENTS:
+        if self.gaps < _MIN_LOSS_EVENTS or self.lost < _MIN_LOSS_EVENTS:
             return 0.0
         return self.lost / (self.lost + self.packets + _PRIOR_PACKETS)
+
+    @property
+    def suspects(self) -> list[LinkRecord]:
+        return [record for record in self.links if record.suspected_loss_ratio]
+
+    def suits_plans(self, now_ns: int) -> bool:
+        return self.port is not None and now_ns >= self.shunned_until_ns and not self.suspects
 
 
 @dataclass(slots=True, eq=False)
@@ -65,26 +76,52 @@ class PathMap:
     by_port: dict[int, Route] = field(default_factory=dict)
     hop_format: str | None = None
     answered_ns: int | None = None
+    carries_data: bool = False
+    peer_ports: int = 1
+    # Data and a probe from one port took different paths: switches have rehashed, or they hash the QP number.
+    is_doubted: bool = False
     # Ports tried since one last led somewhere new.
     fruitless_ports: int = 0
 
-    def learn(self, port: int, path: Path, links: LinkView, *, ends_at_host: bool, now_ns: int) -> Route:
-        route = self.by_port.get(port)
-        if route is None or route.path != path:
-            if route is not None:
+    def learn(self, summary: QpSummary, links: LinkView, now_ns: int) -> Route:
+        port, path, is_data = summary.udp_sport, summary.path, not summary.is_probe
+        known = self.by_port.get(port)
+        route = known if known and known.path == path else self._route_for(path, links, summary.path_complete)
+        meets_data = known is not None and not is_data and now_ns - known.data_seen_ns < _DATA_IS_FRESH_NS
+        if meets_data:  # a probe never overrules data, which would show a rehash soon enough itself
+            self.is_doubted = route is not known
+        elif route is not known:
+            if known is not None:
                 self.forget_ports()  # the switches have rehashed, so every other port is in doubt
-            route = self._route_for(path, links, ends_at_host)
-            if route.port is None:
-                route.port, self.by_port[port], self.fruitless_ports = port, route, 0
+                self.is_doubted |= is_data
+            # A port that data uses is the better one to probe, since it tests what probes can predict.
+            if route.port is None or (is_data and now_ns - route.data_seen_ns >= _DATA_IS_FRESH_NS):
+                self._assign(route, port)
+        if is_data and route.port == port:
+            route.data_seen_ns, self.carries_data = now_ns, True
         route.seen_ns = self.answered_ns = now_ns
-        route.unanswered_probes, route.black_holed = 0, False
+        route.unanswered_probes, route.black_holed, route.path_id = 0, False, summary.path_id
+        self.hop_format = summary.hop_format
         return route
+
+    def _assign(self, route: Route, port: int) -> None:
+        if route.port is None:
+            self.fruitless_ports = 0
+        else:
+            del self.by_port[route.port]
+        route.port, route.probed_ns, route.data_seen_ns, self.by_port[port] = (
+            port,
+            -SECOND_NS,
+            -SECOND_NS,
+            route,
+        )
 
     def _route_for(self, path: Path, links: LinkView, ends_at_host: bool) -> Route:
         if path not in self.routes:
             if len(self.routes) >= MAX_ROUTES:
                 self._drop(min(self.routes.values(), key=lambda route: route.seen_ns))
             self.routes[path] = Route(path, links.along(path), None, ends_at_host)
+            self.peer_ports = len({known[-1] for known in self.routes}) if ends_at_host else 1
         return self.routes[path]
 
     def forget_ports(self) -> None:

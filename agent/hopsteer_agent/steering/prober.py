@@ -15,12 +15,17 @@ FIRST_PORT, LAST_PORT = 49_152, 65_535
 
 _URGENT_INTERVAL_NS = 40 * MS_NS
 _ROUTINE_INTERVAL_NS = SECOND_NS
-_URGENT_FOR_NS = 500 * MS_NS
+_SEARCH_FOR_NS = 500 * MS_NS
 _ROUTINE_SHARE = 0.2
+_TARGETS_PER_TICK = 16
 _NEW_PORTS_AT_ONCE = 8
 _MAX_UNANSWERED_NEW_PORTS = 64
 _BLACK_HOLE_PROBES = 8
 _SILENT_PEER_NS = 3 * SECOND_NS
+# Clearing a link that lost 1% takes 1,400 probes.
+_SUSPECT_PROBES_AT_ONCE = 4
+# HPCC's clock and byte counter wrap before the next tick, so only a close pair of probes gives a rate.
+_PAIR_GAP_NS = 4 * MS_NS
 
 BlackHole = tuple[PathMap, int]
 
@@ -31,7 +36,7 @@ class _Target:
     queue_pairs: int = 0
     urgent_until_ns: int = 0
     due_ns: int = 0
-    # Ports of QPs that no telemetry has shown yet, and their unanswered probes.
+    # Ports of QPs that no telemetry has shown, such as those that only acknowledge; and their unanswered probes.
     unseen_ports: dict[int, int] = field(default_factory=dict)
     next_psns: dict[int, int] = field(default_factory=dict)
     new_ports: deque[int] = field(default_factory=lambda: deque(maxlen=_MAX_UNANSWERED_NEW_PORTS))
@@ -68,20 +73,26 @@ class Prober:
         if not target.queue_pairs:
             del self._targets[paths]
 
-    def hurry(self, paths: PathMap, now_ns: int) -> None:
+    def hurry(self, paths: PathMap, now_ns: int, until_ns: int) -> None:
         if self._is_on and (target := self._targets.get(paths)):
             if not target.urgent_until_ns:
                 self._urgent.append(target)
                 target.due_ns = now_ns
-            target.urgent_until_ns = now_ns + _URGENT_FOR_NS
+            target.urgent_until_ns = max(target.urgent_until_ns, until_ns)
+
+    def note_data(self, paths: PathMap, port: int) -> None:
+        """A QP's first telemetry. Its other paths are now worth finding."""
+        if target := self._targets.get(paths):
+            target.unseen_ports.pop(port, None)
+            target.due_ns *= paths.answered_ns is None or paths.explored
 
     def note_answer(self, paths: PathMap, port: int) -> None:
-        target = self._targets.get(paths)
-        if target:
-            target.unseen_ports.pop(port, None)
-        if target and port in target.new_ports:
-            target.new_ports.remove(port)
-            paths.fruitless_ports += port not in paths.by_port
+        if target := self._targets.get(paths):
+            if port in target.unseen_ports:
+                target.unseen_ports[port] = 0
+            if port in target.new_ports:
+                target.new_ports.remove(port)
+                paths.fruitless_ports += port not in paths.by_port
 
     def plan(self, now_ns: int) -> tuple[list[Probe], list[BlackHole]]:
         """Returns the probes to send, and the ports that have just proved to be black holes."""
@@ -89,73 +100,91 @@ class Prober:
         black_holes: list[BlackHole] = []
         for line in (self._urgent, self._routine):
             urgent = line is self._urgent
-            for _ in range(min(len(line), 16)):
-                if self._budget.available(now_ns) < 1 or not (
-                    urgent or self._routine_budget.available(now_ns) > 0
-                ):
-                    break
-                target = line.popleft()
+            for _ in range(min(len(line), _TARGETS_PER_TICK)):
+                target = line[0]
                 if not target.queue_pairs or (urgent and target.urgent_until_ns < now_ns):
-                    target.urgent_until_ns = 0
+                    line.popleft().urgent_until_ns = 0
                     continue
-                line.append(target)
-                if target.due_ns <= now_ns:
+                if target.due_ns <= now_ns and (urgent or not target.urgent_until_ns):
+                    if self._budget.available(now_ns) < 1 or not (
+                        urgent or self._routine_budget.available(now_ns) > 0
+                    ):
+                        break
                     chosen = self._probe(target, urgent, now_ns, black_holes)
                     self._budget.spend(len(chosen))
                     self._routine_budget.spend(0 if urgent else len(chosen))
                     probes += chosen
+                line.rotate(-1)
         return probes, black_holes
 
     def _probe(self, target: _Target, urgent: bool, now_ns: int, black_holes: list[BlackHole]) -> list[Probe]:
         paths = target.paths
-        # A peer that never answers may have no agent, so it gets one probe a second.
-        peer_answers = paths.answered_ns is not None and now_ns - paths.answered_ns < _SILENT_PEER_NS
-        interval_ns = _URGENT_INTERVAL_NS if urgent and peer_answers else _ROUTINE_INTERVAL_NS
-        due = [
-            r for r in paths.by_port.values() if r.probed_ns is None or now_ns - r.probed_ns >= interval_ns
-        ]
-        due.sort(key=lambda route: route.probed_ns or 0)
-        most = self._budget.available(now_ns) if peer_answers else 1
-        new_ports = 0 if paths.explored else min(_NEW_PORTS_AT_ONCE, max(most - len(due), most // 2, not due))
-        finished = not peer_answers or (paths.explored and len(due) <= most)
-        target.due_ns = now_ns + (interval_ns if finished else min(interval_ns, _URGENT_INTERVAL_NS) // 4)
-        ports = [self._rng.randint(FIRST_PORT, LAST_PORT) for _ in range(new_ports)]
-        target.new_ports.extend(ports)
-        for route in due[: most - new_ports]:
+        if paths.answered_ns is None or now_ns - paths.answered_ns >= _SILENT_PEER_NS:
+            # It may have no agent, so it gets one probe a second.
+            target.due_ns = now_ns + _ROUTINE_INTERVAL_NS
+            return self._numbered(target, self._new_ports(target, 1), [])
+        interval_ns = _URGENT_INTERVAL_NS if urgent else _ROUTINE_INTERVAL_NS
+        in_pairs = urgent and paths.hop_format == "hpcc"
+        most = max(1, self._budget.available(now_ns) // (1 + in_pairs))
+        # A QP that sends nothing needs another path only when its own is dead.
+        explores = not paths.explored and (urgent or paths.carries_data)
+        routes = paths.by_port.values() if urgent or paths.carries_data else ()
+        due = sorted((r for r in routes if now_ns - r.probed_ns >= interval_ns), key=lambda r: r.probed_ns)
+        new_count = min(_NEW_PORTS_AT_ONCE, max(most - len(due), most // 2)) if explores else 0
+        target.due_ns = now_ns + (_URGENT_INTERVAL_NS // 4 if explores or len(due) > most else interval_ns)
+        known = []
+        for route in due[: most - new_count]:
             assert route.port is not None
-            ports.append(route.port)
+            known.append(route.port)
             route.probed_ns = now_ns
             # Silence counts only while other paths answer; otherwise it is the peer or the feedback.
-            if (paths.answered_ns or 0) > route.seen_ns + 2 * _URGENT_INTERVAL_NS and peer_answers:
+            if paths.answered_ns > route.seen_ns + 2 * _URGENT_INTERVAL_NS:
                 route.unanswered_probes += 1
                 self._note_silence(paths, route.port, route.unanswered_probes, now_ns, black_holes)
-        if peer_answers:
-            for port in list(islice(target.unseen_ports, max(1, most - len(ports)))):
-                ports.append(port)
-                unanswered = target.unseen_ports.pop(port)
-                self._note_silence(paths, port, unanswered, now_ns, black_holes)
-                if unanswered < _BLACK_HOLE_PROBES:
-                    target.unseen_ports[port] = unanswered + 1
-        target.next_psns = {
-            port: psn
-            for port, psn in target.next_psns.items()
-            if port in paths.by_port or port in target.new_ports or port in target.unseen_ports
-        }
-        return [
-            Probe(paths.src, paths.dst, port, self._next_psn(target, port), paths.hop_format)
-            for port in ports
-        ]
+        ports = known + self._new_ports(target, new_count)
+        ports += self._watch_unseen(target, max(1, most - len(ports)), now_ns, black_holes)
+        suspects = [r.port for r in routes if r.port is not None and r.suspects and not r.black_holed]
+        if suspects and not urgent:
+            ports += [self._rng.choice(suspects)] * max(0, min(_SUSPECT_PROBES_AT_ONCE, most - len(ports)))
+            target.due_ns = min(target.due_ns, now_ns + _URGENT_INTERVAL_NS)
+        return self._numbered(target, ports, known if in_pairs else [])
+
+    def _new_ports(self, target: _Target, count: int) -> list[int]:
+        ports = [self._rng.randint(FIRST_PORT, LAST_PORT) for _ in range(count)]
+        target.new_ports.extend(ports)
+        return ports
+
+    def _watch_unseen(
+        self, target: _Target, most: int, now_ns: int, black_holes: list[BlackHole]
+    ) -> list[int]:
+        paths, ports = target.paths, list(islice(target.unseen_ports, most))
+        others_answer = now_ns - (paths.answered_ns or 0) <= 2 * _URGENT_INTERVAL_NS
+        for port in ports:
+            unanswered = target.unseen_ports.pop(port)
+            self._note_silence(paths, port, unanswered + (unanswered == 1), now_ns, black_holes)
+            if unanswered < _BLACK_HOLE_PROBES:
+                target.unseen_ports[port] = unanswered + (others_answer or not unanswered)
+        return ports
 
     def _note_silence(
         self, paths: PathMap, port: int, unanswered: int, now_ns: int, black_holes: list[BlackHole]
     ) -> None:
         if unanswered == _BLACK_HOLE_PROBES:
             black_holes.append((paths, port))
-        elif 2 < unanswered < _BLACK_HOLE_PROBES:
-            self.hurry(paths, now_ns)
+        elif 1 < unanswered < _BLACK_HOLE_PROBES:
+            self.hurry(paths, now_ns, now_ns + _SEARCH_FOR_NS)
 
-    def _next_psn(self, target: _Target, port: int) -> int:
-        # A random start, so that the receiver never joins this run to an older one on the same port.
-        psn = target.next_psns[port] if port in target.next_psns else self._rng.getrandbits(24)
-        target.next_psns[port] = (psn + 1) % (1 << 24)
-        return psn
+    def _numbered(self, target: _Target, ports: list[int], again: list[int]) -> list[Probe]:
+        paths, probes = target.paths, []
+        if len(target.next_psns) > 2 * (
+            len(paths.by_port) + len(target.unseen_ports) + len(target.new_ports)
+        ):
+            in_use = {*paths.by_port, *target.new_ports, *target.unseen_ports}
+            target.next_psns = {port: psn for port, psn in target.next_psns.items() if port in in_use}
+        for after_ns, batch in ((0, ports), (_PAIR_GAP_NS, again)):
+            for port in batch:
+                # A random start, so that the receiver never joins this run to an older one on the same port.
+                psn = target.next_psns[port] if port in target.next_psns else self._rng.getrandbits(24)
+                target.next_psns[port] = (psn + 1) % (1 << 24)
+                probes.append(Probe(paths.src, paths.dst, port, psn, paths.hop_format, after_ns))
+        return probes

@@ -3,15 +3,22 @@
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from hopsteer_agent.steering.link_view import RATE_SMOOTHING_NS
 from hopsteer_agent.steering.path_map import PathMap, Route
-from hopsteer_runtime.units import SECOND_NS
-from hopsteer_telemetry import Path, QpKey
+from hopsteer_proto.plans import Assignment
+from hopsteer_runtime.units import MS_NS, SECOND_NS
+from hopsteer_telemetry import Path, QpKey, QpSummary
 
 MAX_QUEUE_PAIRS = 65_536
 NOT_REGISTERED = "no job has registered it"
 
 _IDLE_AFTER_NS = 10 * SECOND_NS
 _FORGET_AFTER_NS = 60 * SECOND_NS
+_SENDING_SMOOTHING_NS = 30 * MS_NS
+_STEADY_SHARE = 0.9
+_MUCH_SLOWER_SHARE = 0.8
+# Sampling misses the edges of each pause, so a bursty QP looks busy for longer than it is.
+_SAMPLED_BUSY_BIAS = 0.8
 
 
 class Standing(Enum):
@@ -32,11 +39,39 @@ class Repeats:
     count: int = 0
 
 
+@dataclass(slots=True)
+class Hold:
+    """A QP's recent moves for one kind of trouble, and when it may make another."""
+
+    moves: int = 0
+    until_ns: int = 0
+    # A longer wait, which ends if the QP becomes much slower than it was.
+    pause_until_ns: int = 0
+    paused_at_bps: float = 0.0
+
+
+@dataclass(slots=True)
+class Lease:
+    """A QP's place in a plan."""
+
+    assignment: Assignment
+    epoch: int
+    since_ns: int
+    expires_ns: int
+    is_followed: bool = False
+
+
+@dataclass(slots=True)
+class NicLoad:
+    bps: float = 0.0
+
+
 @dataclass(slots=True, eq=False)
 class QpEntry:
     qp: QpKey
     udp_sport: int
     paths: PathMap
+    nic: NicLoad
     job: str | None = None
     local_qp: int | None = None
     registered: bool = False
@@ -45,21 +80,71 @@ class QpEntry:
     unsteerable: str | None = NOT_REGISTERED
     route: Route | None = None
     rate_bps: float = 0.0
+    # On its present path, with the job's pauses left out.
+    sending_bps: float | None = None
     seen_ns: int | None = None
     packets: int = 0
     lost: int | None = None
     moves: int = 0
-    failed_moves: int = 0
     moved_ns: int = 0
     standing: Standing = Standing.UNPROVEN
     calm_since_ns: int | None = None
-    held_until_ns: int = 0
+    hold: Hold = field(default_factory=Hold)
+    loss_hold: Hold = field(default_factory=Hold)
+    fruitless_looks: int = 0
+    look_after_ns: int = 0
+    # Since the last offer to the planner.
+    was_troubled: bool = False
+    lease: Lease | None = None
+    # When its job last said that it was idle, and until when.
+    idle_ns: int | None = None
+    idle_until_ns: int = 0
+    awaits_idle: bool = False
     trouble_is_shared: bool = False
     last_decision: str | None = None
     stays: dict[str, Repeats] = field(default_factory=dict)
 
+    @property
+    def busy_share(self) -> float:
+        share = self.rate_bps / self.sending_bps if self.sending_bps else 1.0
+        return 1.0 if share > _STEADY_SHARE else share * _SAMPLED_BUSY_BIAS
+
+    @property
+    def held_until_ns(self) -> int:
+        """For a move out of congestion."""
+        is_slower = (self.sending_bps or 0.0) < _MUCH_SLOWER_SHARE * self.hold.paused_at_bps
+        return max(self.hold.until_ns, 0 if is_slower else self.hold.pause_until_ns)
+
+    def lease_at(self, now_ns: int) -> Lease | None:
+        return self.lease if self.lease and now_ns < self.lease.expires_ns else None
+
+    def forget_decisions(self) -> None:
+        self.hold, self.loss_hold, self.lease, self.idle_ns = Hold(), Hold(), None, None
+        self.fruitless_looks = self.look_after_ns = 0
+
+    def take_rates(self, route: Route | None, summary: QpSummary) -> None:
+        span_ns, rate_bps, sending_bps = (
+            summary.last_ns - summary.first_ns,
+            summary.rate_bps,
+            summary.sending_bps,
+        )
+        if rate_bps is None:
+            rate_bps = self.rate_bps
+        elif self.rate_bps:
+            rate_bps = self.rate_bps + span_ns / (span_ns + RATE_SMOOTHING_NS / 2) * (
+                rate_bps - self.rate_bps
+            )
+        self.place(route, rate_bps)
+        if sending_bps and self.sending_bps:
+            self.sending_bps += span_ns / (span_ns + _SENDING_SMOOTHING_NS) * (sending_bps - self.sending_bps)
+        else:
+            self.sending_bps = sending_bps or self.sending_bps
+
     def place(self, route: Route | None, rate_bps: float) -> None:
         """Keeps each link's total of this host's own traffic in step."""
+        self.nic.bps += rate_bps - self.rate_bps
+        if route is not self.route:
+            self.sending_bps = None
         if self.route is not None:
             for record in self.route.links:
                 record.own_bps -= self.rate_bps
@@ -76,6 +161,7 @@ class QpTable:
         self.entries: dict[QpKey, QpEntry] = {}
         self.path_maps: dict[tuple[str, str], PathMap] = {}
         self.shed = 0
+        self._nics: dict[str, NicLoad] = {}
 
     def paths_between(self, src: str, dst: str) -> PathMap | None:
         return self.path_maps.get((src, dst))
@@ -87,7 +173,7 @@ class QpTable:
                 self.shed += 1
                 return None
             paths = self.path_maps.setdefault((qp.src, qp.dst), PathMap(qp.src, qp.dst))
-            entry = self.entries[qp] = QpEntry(qp, udp_sport, paths)
+            entry = self.entries[qp] = QpEntry(qp, udp_sport, paths, self._nics.setdefault(qp.src, NicLoad()))
         return entry
 
     def sending(self, sender: QpKey | str, *, since_ns: int) -> list[QpEntry]:
@@ -106,5 +192,6 @@ class QpTable:
             if idle_ns >= _FORGET_AFTER_NS and not entry.registered:
                 del self.entries[entry.qp]
         self.path_maps = {(entry.qp.src, entry.qp.dst): entry.paths for entry in self.entries.values()}
+        self._nics = {entry.qp.src: entry.nic for entry in self.entries.values()}
         for paths in self.path_maps.values():
             paths.forget_older_than(now_ns - path_lifetime_ns)

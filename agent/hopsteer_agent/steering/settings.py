@@ -6,7 +6,7 @@ from pydantic import Field
 
 from hopsteer_runtime.settings import ANY_CASE, Settings
 
-Mode = Annotated[Literal["shadow", "active"], ANY_CASE]
+Mode = Annotated[Literal["shadow", "canary", "active"], ANY_CASE]
 
 
 class PolicySettings(Settings):
@@ -17,6 +17,7 @@ class PolicySettings(Settings):
     patience_ms: int = Field(default=50, ge=1, le=600_000)
     hold_down_ms: int = Field(default=20, ge=1, le=600_000)
     longest_hold_down_ms: int = Field(default=30_000, ge=1, le=3_600_000)
+    idle_wait_ms: int = Field(default=1000, ge=0, le=600_000)
     moves_per_s: float = Field(default=20, gt=0, le=10_000)
     probes_per_s: float = Field(default=500, ge=0, le=10_000)
     path_lifetime_s: int = Field(default=60, ge=1, le=86_400)

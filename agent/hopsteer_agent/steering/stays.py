@@ -4,9 +4,9 @@ A lasting trouble brings the same decision many times a second, and would wash t
 the log. So repeats are counted, and logged at growing intervals.
 """
 
-from hopsteer_agent.steering.actions import Evidence, MoveEvent, Stage
 from hopsteer_agent.steering.path_map import Route
 from hopsteer_agent.steering.qp_table import QpEntry, Repeats
+from hopsteer_proto.records import Evidence, Move, Stage
 from hopsteer_runtime.units import SECOND_NS
 
 _FIRST_INTERVAL_NS = 10 * SECOND_NS
@@ -15,7 +15,7 @@ _LONGEST_INTERVAL_NS = 600 * SECOND_NS
 
 def stay_event(
     entry: QpEntry, reason: str, evidence: Evidence, now_ns: int, would_take: Route | None
-) -> MoveEvent | None:
+) -> Move | None:
     entry.last_decision = f"would move: {reason}" if would_take else f"stays: {reason}"
     earlier = entry.stays.get(reason)
     interval_ns = _FIRST_INTERVAL_NS
@@ -26,7 +26,7 @@ def stay_event(
         if earlier.count:
             interval_ns = min(3 * earlier.interval_ns, _LONGEST_INTERVAL_NS)
     entry.stays[reason] = Repeats(evidence.links, now_ns, interval_ns)
-    return MoveEvent(
+    return Move(
         time_ns=now_ns,
         qp=entry.qp,
         job=entry.job,

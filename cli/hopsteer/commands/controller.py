@@ -6,16 +6,17 @@ from hopsteer.commands.options import PATH, check_flag, config_flag, topology_fl
 from hopsteer_proto.defaults import CONTROLLER_ADDRESS
 
 
-@click.command(short_help="Run the controller, which names faulty links.")
+@click.command(short_help="Run the controller, which names faulty links and plans paths.")
 @config_flag
 @topology_flag
 @click.option("--grpc", metavar="ADDRESS", show_default=CONTROLLER_ADDRESS, help="HOST:PORT or unix:PATH.")
 @click.option("--state-dir", type=PATH, metavar="DIR", help="Holds the tokens and the feedback key.")
 @click.option("--tls-cert", type=PATH, metavar="FILE", help="Needed to listen beyond loopback.")
 @click.option("--tls-key", type=PATH, metavar="FILE", help="The certificate's private key.")
+@click.option("--plan/--no-plan", default=None, help="Without plans, agents steer alone.")
 @check_flag
 def controller(config: Path | None, check: bool, **flags: object) -> None:
-    """Run the controller, which joins the agents' reports and names faulty links."""
+    """Run the controller, which joins the agents' reports, names faulty links and plans paths."""
     from hopsteer.views.output import print_json
     from hopsteer_controller.link_names import read_topology
     from hopsteer_controller.server.daemon import serve

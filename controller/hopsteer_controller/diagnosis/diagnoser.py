@@ -72,6 +72,11 @@ class Diagnoser:
                 self._findings = [self._names.added_to(finding) for finding in self._findings]
         return self._findings
 
+    def degraded_links(self) -> list[Link]:
+        return [
+            link for f in self.findings() if f.active and f.cause is Cause.SILENT_LOSS for link in f.links
+        ]
+
     def links(self) -> list[Link]:
         return sorted(self._links.entries, key=link_order)
 

@@ -4,69 +4,60 @@ import asyncio
 import logging
 import socket
 import ssl
-import time
-from collections.abc import Callable
+import sys
 from contextlib import suppress
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from hopsteer_controller.diagnosis.diagnoser import Diagnoser
-from hopsteer_controller.fleet import Fleet
 from hopsteer_controller.link_names import LinkNames, read_topology
-from hopsteer_controller.server.access import Gate
 from hopsteer_controller.server.agent_service import AgentService
 from hopsteer_controller.server.fabric_service import FabricService
 from hopsteer_controller.server.settings import ControllerSettings
+from hopsteer_controller.server.state import State
 from hopsteer_proto.transport import SERVER_OPTIONS
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_proto.v1 import controller_pb2_grpc as pb_grpc
 from hopsteer_runtime.credentials import read_or_create_secrets
+from hopsteer_runtime.daemon import run_together
 from hopsteer_runtime.errors import BadInputError, HopsteerError
 from hopsteer_runtime.folders import own_folder
 from hopsteer_runtime.textfile import read_text
-from hopsteer_runtime.units import SECOND_NS
 
 log = logging.getLogger(__name__)
 
 
+# Each of the event loop's system calls hands the interpreter to the planner's thread for this long.
+_THREAD_TURN_S = 0.0005
+
+
 async def serve(settings: ControllerSettings) -> None:
     """Runs until cancelled."""
-    # Unix time that never steps, so that setting the clock cannot age or revive evidence.
-    epoch_ns = time.time_ns() - time.monotonic_ns()
-
-    def clock_ns() -> int:
-        return epoch_ns + time.monotonic_ns()
-
+    sys.setswitchinterval(_THREAD_TURN_S)
     names = LinkNames(read_topology(settings.topology)) if settings.topology else None
     with own_folder(settings.state_dir, mode=0o700, flag="--state-dir"):
-        diagnoser = Diagnoser(
-            queue_bytes=settings.queue_bytes, remember_ns=settings.remember_s * SECOND_NS, names=names
-        )
-        server = await _build_server(settings, diagnoser, clock_ns)
+        state = State(settings, names)
+        server = await _build_server(settings, state)
         address = _listen(server, settings)
         await server.start()
         log.info("listening on %s; tokens are in %s", address, settings.state_dir)
         try:
-            await _diagnose_for_ever(diagnoser, settings.period_ms / 1000, clock_ns)
+            await run_together(_diagnose_for_ever(state, settings.period_ms / 1000), _keep_rulebook(state))
         finally:
             await server.stop(grace=0.1)
+            with suppress(OSError):
+                await state.save_rules()
 
 
-async def _build_server(
-    settings: ControllerSettings, diagnoser: Diagnoser, clock_ns: Callable[[], int]
-) -> grpc.aio.Server:
-    gate, fleet = Gate(settings.state_dir), Fleet()
+async def _build_server(settings: ControllerSettings, state: State) -> grpc.aio.Server:
     welcome = pb.Welcome(
         report_interval_ms=settings.period_ms // 2,  # so that no period misses an agent
         feedback_keys=read_or_create_secrets(settings.state_dir / "feedback.key"),
     )
     server = grpc.aio.server(options=SERVER_OPTIONS)
-    pb_grpc.add_AgentServiceServicer_to_server(
-        AgentService(gate, fleet, diagnoser, welcome, clock_ns), server
-    )
-    pb_grpc.add_FabricServiceServicer_to_server(FabricService(gate, fleet, diagnoser, clock_ns), server)
+    pb_grpc.add_AgentServiceServicer_to_server(AgentService(state, welcome), server)
+    pb_grpc.add_FabricServiceServicer_to_server(FabricService(state), server)
     services = [service.full_name for service in pb.DESCRIPTOR.services_by_name.values()]
     health_service = health.aio.HealthServicer()
     for name in services:
@@ -108,12 +99,29 @@ def _listen(server: grpc.aio.Server, settings: ControllerSettings) -> str:
     )
 
 
-async def _diagnose_for_ever(diagnoser: Diagnoser, period_s: float, clock_ns: Callable[[], int]) -> None:
+async def _keep_rulebook(state: State) -> None:
+    has_failed = False
+    while True:
+        await asyncio.sleep(1)
+        state.rulebook.note_agents(state.downlinks, state.clock_ns())
+        state.rulebook.forget_long_gone(state.clock_ns())
+        try:
+            await state.save_rules()
+        except OSError as error:
+            if not has_failed:
+                log.error("cannot write %s: %s", state.rules_path, error.strerror)
+        has_failed = not state.rulebook.is_saved
+
+
+async def _diagnose_for_ever(state: State, period_s: float) -> None:
+    diagnoser = state.diagnoser
     announced: set[object] = set()
     shed = diagnoser.shed
     while True:
         await asyncio.sleep(period_s)
-        diagnoser.close_period(clock_ns())
+        diagnoser.close_period(state.clock_ns())
+        if state.planning:
+            state.planning.start_round(diagnoser.degraded_links(), state.clock_ns())
         active = {(f.cause, f.links, f.host_links): f for f in diagnoser.findings() if f.active}
         for key in active.keys() - announced:
             log.warning("%s", active[key].description)

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from hopsteer_controller.diagnosis.diagnoser import DEFAULT_QUEUE_BYTES, REMEMBER_S
+from hopsteer_controller.planning import PLAN_LIFETIME_S
 from hopsteer_proto.defaults import CONTROLLER_ADDRESS
 from hopsteer_runtime.addresses import check_grpc_target, is_local
 from hopsteer_runtime.folders import default_state_dir
@@ -20,6 +21,8 @@ class ControllerSettings(Settings):
     period_ms: int = Field(default=1000, ge=50, le=1500)
     queue_bytes: int = Field(default=DEFAULT_QUEUE_BYTES, ge=1)
     remember_s: int = Field(default=REMEMBER_S, ge=5, le=3600)
+    plan: bool = True
+    plan_lifetime_s: int = Field(default=PLAN_LIFETIME_S, ge=4, le=600)
 
     @model_validator(mode="after")
     def _protect_tokens(self) -> Self:

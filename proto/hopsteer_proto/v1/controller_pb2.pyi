@@ -63,6 +63,50 @@ CAUSE_OVERLOAD: Cause.ValueType  # 3
 CAUSE_SILENT_LOSS: Cause.ValueType  # 4
 Global___Cause: _TypeAlias = Cause  # noqa: Y015
 
+class _Stage:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _StageEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Stage.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    STAGE_UNKNOWN: _Stage.ValueType  # 0
+    STAGE_DECLINED: _Stage.ValueType  # 1
+    STAGE_SHADOW: _Stage.ValueType  # 2
+    STAGE_REQUESTED: _Stage.ValueType  # 3
+    STAGE_APPLIED: _Stage.ValueType  # 4
+    STAGE_SEEN: _Stage.ValueType  # 5
+    STAGE_JUDGED: _Stage.ValueType  # 6
+    STAGE_FAILED: _Stage.ValueType  # 7
+
+class Stage(_Stage, metaclass=_StageEnumTypeWrapper): ...
+
+STAGE_UNKNOWN: Stage.ValueType  # 0
+STAGE_DECLINED: Stage.ValueType  # 1
+STAGE_SHADOW: Stage.ValueType  # 2
+STAGE_REQUESTED: Stage.ValueType  # 3
+STAGE_APPLIED: Stage.ValueType  # 4
+STAGE_SEEN: Stage.ValueType  # 5
+STAGE_JUDGED: Stage.ValueType  # 6
+STAGE_FAILED: Stage.ValueType  # 7
+Global___Stage: _TypeAlias = Stage  # noqa: Y015
+
+class _RuleKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _RuleKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RuleKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    RULE_KIND_UNKNOWN: _RuleKind.ValueType  # 0
+    RULE_KIND_FREEZE: _RuleKind.ValueType  # 1
+    RULE_KIND_CANARY: _RuleKind.ValueType  # 2
+
+class RuleKind(_RuleKind, metaclass=_RuleKindEnumTypeWrapper): ...
+
+RULE_KIND_UNKNOWN: RuleKind.ValueType  # 0
+RULE_KIND_FREEZE: RuleKind.ValueType  # 1
+RULE_KIND_CANARY: RuleKind.ValueType  # 2
+Global___RuleKind: _TypeAlias = RuleKind  # noqa: Y015
+
 @_typing.final
 class AgentMessage(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
@@ -70,24 +114,38 @@ class AgentMessage(_message.Message):
     HELLO_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
     PEER_QUERY_FIELD_NUMBER: _builtins.int
+    OFFER_FIELD_NUMBER: _builtins.int
+    MOVE_NEWS_FIELD_NUMBER: _builtins.int
+    OBEYED_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello: ...
     @_builtins.property
     def report(self) -> Global___Report: ...
     @_builtins.property
     def peer_query(self) -> Global___PeerQuery: ...
+    @_builtins.property
+    def offer(self) -> Global___Offer: ...
+    @_builtins.property
+    def move_news(self) -> Global___MoveNews: ...
+    @_builtins.property
+    def obeyed(self) -> Global___Orders:
+        """The agent now keeps to these orders."""
+
     def __init__(
         self,
         *,
         hello: Global___Hello | None = ...,
         report: Global___Report | None = ...,
         peer_query: Global___PeerQuery | None = ...,
+        offer: Global___Offer | None = ...,
+        move_news: Global___MoveNews | None = ...,
+        obeyed: Global___Orders | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "kind", b"kind", "peer_query", b"peer_query", "report", b"report"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "kind", b"kind", "move_news", b"move_news", "obeyed", b"obeyed", "offer", b"offer", "peer_query", b"peer_query", "report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "kind", b"kind", "peer_query", b"peer_query", "report", b"report"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "kind", b"kind", "move_news", b"move_news", "obeyed", b"obeyed", "offer", b"offer", "peer_query", b"peer_query", "report", b"report"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "report", "peer_query"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "report", "peer_query", "offer", "move_news", "obeyed"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -100,24 +158,32 @@ class ControllerMessage(_message.Message):
     WELCOME_FIELD_NUMBER: _builtins.int
     RECEIPT_FIELD_NUMBER: _builtins.int
     PEER_ANSWER_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
+    ORDERS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def welcome(self) -> Global___Welcome: ...
     @_builtins.property
     def receipt(self) -> Global___Receipt: ...
     @_builtins.property
     def peer_answer(self) -> Global___PeerAnswer: ...
+    @_builtins.property
+    def plan(self) -> Global___Plan: ...
+    @_builtins.property
+    def orders(self) -> Global___Orders: ...
     def __init__(
         self,
         *,
         welcome: Global___Welcome | None = ...,
         receipt: Global___Receipt | None = ...,
         peer_answer: Global___PeerAnswer | None = ...,
+        plan: Global___Plan | None = ...,
+        orders: Global___Orders | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "peer_answer", b"peer_answer", "receipt", b"receipt", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "orders", b"orders", "peer_answer", b"peer_answer", "plan", b"plan", "receipt", b"receipt", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "peer_answer", b"peer_answer", "receipt", b"receipt", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "orders", b"orders", "peer_answer", b"peer_answer", "plan", b"plan", "receipt", b"receipt", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "receipt", "peer_answer"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["welcome", "receipt", "peer_answer", "plan", "orders"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -138,7 +204,7 @@ class Hello(_message.Message):
     feedback_endpoint: _builtins.str
     """IP:PORT at which the agent takes feedback. Empty if it takes none."""
     mode: _builtins.str
-    """"shadow" or "active"."""
+    """"shadow", "canary" or "active"."""
     @_builtins.property
     def nic_addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -355,6 +421,7 @@ class SummaryColumns(_message.Message):
     def flags(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """1: the QP's latest path. 2: every hop is recorded. 4: hops echoed in ACKs. 8: `lost` is known.
         Bits 4 and 5 give the format: 0 none, 1 IFA, 2 IOAM, 3 HPCC.
+        Bits 16 to 31 give the rate while sending, as 1,024 times its logarithm to base 2 in b/s; 0 if unknown.
         """
 
     @_builtins.property
@@ -464,6 +531,253 @@ class SummaryColumns(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SummaryColumns: _TypeAlias = SummaryColumns  # noqa: Y015
+
+@_typing.final
+class PathColumns(_message.Message):
+    """A list of paths. `hops` has each one's length, and `link_indexes` each one's links in turn."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LINKS_FIELD_NUMBER: _builtins.int
+    HOPS_FIELD_NUMBER: _builtins.int
+    LINK_INDEXES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def links(self) -> _containers.RepeatedCompositeFieldContainer[Global___Link]: ...
+    @_builtins.property
+    def hops(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def link_indexes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        links: _abc.Iterable[Global___Link] | None = ...,
+        hops: _abc.Iterable[_builtins.int] | None = ...,
+        link_indexes: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hops", b"hops", "link_indexes", b"link_indexes", "links", b"links"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PathColumns: _TypeAlias = PathColumns  # noqa: Y015
+
+@_typing.final
+class Offer(_message.Message):
+    """The QPs that an agent would move if a plan said so, and the paths that it can put them on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    PLAN_EPOCH_FIELD_NUMBER: _builtins.int
+    SAME_QUEUE_PAIRS_FIELD_NUMBER: _builtins.int
+    QUEUE_PAIRS_FIELD_NUMBER: _builtins.int
+    PATH_MAPS_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
+    sequence: _builtins.int
+    """Rises with each offer."""
+    plan_epoch: _builtins.int
+    """Of the last plan that the agent took."""
+    same_queue_pairs: _builtins.bool
+    """If set, the QPs are those of the last offer on this stream."""
+    @_builtins.property
+    def queue_pairs(self) -> _containers.RepeatedCompositeFieldContainer[Global___OfferedQueuePair]:
+        """At most 1,024."""
+
+    @_builtins.property
+    def path_maps(self) -> _containers.RepeatedCompositeFieldContainer[Global___PathMap]:
+        """Only those that have changed on this stream; at most 64."""
+
+    @_builtins.property
+    def paths(self) -> Global___PathColumns:
+        """One for each QP, and then those of each map."""
+
+    def __init__(
+        self,
+        *,
+        sequence: _builtins.int = ...,
+        plan_epoch: _builtins.int = ...,
+        same_queue_pairs: _builtins.bool = ...,
+        queue_pairs: _abc.Iterable[Global___OfferedQueuePair] | None = ...,
+        path_maps: _abc.Iterable[Global___PathMap] | None = ...,
+        paths: Global___PathColumns | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["paths", b"paths"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["path_maps", b"path_maps", "paths", b"paths", "plan_epoch", b"plan_epoch", "queue_pairs", b"queue_pairs", "same_queue_pairs", b"same_queue_pairs", "sequence", b"sequence"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Offer: _TypeAlias = Offer  # noqa: Y015
+
+@_typing.final
+class OfferedQueuePair(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUE_PAIR_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    TROUBLED_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    troubled: _builtins.bool
+    """Whether it met congestion since the last offer."""
+    @_builtins.property
+    def queue_pair(self) -> Global___QueuePair: ...
+    def __init__(
+        self,
+        *,
+        queue_pair: Global___QueuePair | None = ...,
+        job: _builtins.str | None = ...,
+        troubled: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "job", b"job", "queue_pair", b"queue_pair"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "job", b"job", "queue_pair", b"queue_pair", "troubled", b"troubled"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__job: _TypeAlias = _typing.Literal["job"]  # noqa: Y015
+    _WhichOneofArgType__job: _TypeAlias = _typing.Literal["_job", b"_job"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__job) -> _WhichOneofReturnType__job | None: ...
+
+Global___OfferedQueuePair: _TypeAlias = OfferedQueuePair  # noqa: Y015
+
+@_typing.final
+class PathMap(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SRC_FIELD_NUMBER: _builtins.int
+    DST_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
+    src: _builtins.str
+    dst: _builtins.str
+    paths: _builtins.int
+    """How many paths; at most 64."""
+    def __init__(
+        self,
+        *,
+        src: _builtins.str = ...,
+        dst: _builtins.str = ...,
+        paths: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dst", b"dst", "paths", b"paths", "src", b"src"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PathMap: _TypeAlias = PathMap  # noqa: Y015
+
+@_typing.final
+class Plan(_message.Message):
+    """It replaces the agent's last plan."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EPOCH_FIELD_NUMBER: _builtins.int
+    OFFER_SEQUENCE_FIELD_NUMBER: _builtins.int
+    LIFETIME_MS_FIELD_NUMBER: _builtins.int
+    ASSIGNMENTS_FIELD_NUMBER: _builtins.int
+    PATHS_FIELD_NUMBER: _builtins.int
+    epoch: _builtins.int
+    """An agent ignores a plan whose epoch is not above the last that it took."""
+    offer_sequence: _builtins.int
+    """The plan expires `lifetime_ms` after the agent made this offer, so one that was held up is void."""
+    lifetime_ms: _builtins.int
+    @_builtins.property
+    def assignments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]: ...
+    @_builtins.property
+    def paths(self) -> Global___PathColumns:
+        """One for each assignment."""
+
+    def __init__(
+        self,
+        *,
+        epoch: _builtins.int = ...,
+        offer_sequence: _builtins.int = ...,
+        lifetime_ms: _builtins.int = ...,
+        assignments: _abc.Iterable[Global___Assignment] | None = ...,
+        paths: Global___PathColumns | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["paths", b"paths"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "epoch", b"epoch", "lifetime_ms", b"lifetime_ms", "offer_sequence", b"offer_sequence", "paths", b"paths"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Plan: _TypeAlias = Plan  # noqa: Y015
+
+@_typing.final
+class Assignment(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    QUEUE_PAIR_FIELD_NUMBER: _builtins.int
+    LOAD_BEFORE_FIELD_NUMBER: _builtins.int
+    LOAD_AFTER_FIELD_NUMBER: _builtins.int
+    load_before: _builtins.float
+    """Demand over capacity on the QP's busiest link, without the plan and with it."""
+    load_after: _builtins.float
+    @_builtins.property
+    def queue_pair(self) -> Global___QueuePair: ...
+    def __init__(
+        self,
+        *,
+        queue_pair: Global___QueuePair | None = ...,
+        load_before: _builtins.float = ...,
+        load_after: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["queue_pair", b"queue_pair"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["load_after", b"load_after", "load_before", b"load_before", "queue_pair", b"queue_pair"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Assignment: _TypeAlias = Assignment  # noqa: Y015
+
+@_typing.final
+class Orders(_message.Message):
+    """What the operator's rules mean for one agent. Each is a job's label or a shell-style pattern."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FROZEN_JOBS_FIELD_NUMBER: _builtins.int
+    CANARY_JOBS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def frozen_jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def canary_jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        frozen_jobs: _abc.Iterable[_builtins.str] | None = ...,
+        canary_jobs: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["canary_jobs", b"canary_jobs", "frozen_jobs", b"frozen_jobs"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Orders: _TypeAlias = Orders  # noqa: Y015
+
+@_typing.final
+class MoveNews(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MOVES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def moves(self) -> _containers.RepeatedCompositeFieldContainer[Global___Move]:
+        """Here `time_ns` is an age. At most 256."""
+
+    def __init__(
+        self,
+        *,
+        moves: _abc.Iterable[Global___Move] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["moves", b"moves"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MoveNews: _TypeAlias = MoveNews  # noqa: Y015
 
 @_typing.final
 class Link(_message.Message):
@@ -745,6 +1059,327 @@ class AgentStatus(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AgentStatus: _TypeAlias = AgentStatus  # noqa: Y015
+
+@_typing.final
+class Evidence(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIGNAL_FIELD_NUMBER: _builtins.int
+    LINKS_FIELD_NUMBER: _builtins.int
+    CONTENTION_FIELD_NUMBER: _builtins.int
+    QP_BPS_FIELD_NUMBER: _builtins.int
+    BACKLOG_BYTES_FIELD_NUMBER: _builtins.int
+    LINK_BPS_FIELD_NUMBER: _builtins.int
+    LOSS_RATIO_FIELD_NUMBER: _builtins.int
+    SENDING_BPS_FIELD_NUMBER: _builtins.int
+    PLANNED_LOAD_FIELD_NUMBER: _builtins.int
+    signal: _builtins.str
+    """"queue", "full_link", "loss" or "plan"."""
+    contention: _builtins.float
+    """From 1 up is trouble. For a plan, demand over capacity on the busiest link."""
+    qp_bps: _builtins.float
+    backlog_bytes: _builtins.float
+    link_bps: _builtins.float
+    loss_ratio: _builtins.float
+    sending_bps: _builtins.float
+    planned_load: _builtins.float
+    @_builtins.property
+    def links(self) -> _containers.RepeatedCompositeFieldContainer[Global___Link]: ...
+    def __init__(
+        self,
+        *,
+        signal: _builtins.str = ...,
+        links: _abc.Iterable[Global___Link] | None = ...,
+        contention: _builtins.float = ...,
+        qp_bps: _builtins.float = ...,
+        backlog_bytes: _builtins.float | None = ...,
+        link_bps: _builtins.float | None = ...,
+        loss_ratio: _builtins.float | None = ...,
+        sending_bps: _builtins.float | None = ...,
+        planned_load: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_backlog_bytes", b"_backlog_bytes", "_link_bps", b"_link_bps", "_loss_ratio", b"_loss_ratio", "_planned_load", b"_planned_load", "_sending_bps", b"_sending_bps", "backlog_bytes", b"backlog_bytes", "link_bps", b"link_bps", "loss_ratio", b"loss_ratio", "planned_load", b"planned_load", "sending_bps", b"sending_bps"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_backlog_bytes", b"_backlog_bytes", "_link_bps", b"_link_bps", "_loss_ratio", b"_loss_ratio", "_planned_load", b"_planned_load", "_sending_bps", b"_sending_bps", "backlog_bytes", b"backlog_bytes", "contention", b"contention", "link_bps", b"link_bps", "links", b"links", "loss_ratio", b"loss_ratio", "planned_load", b"planned_load", "qp_bps", b"qp_bps", "sending_bps", b"sending_bps", "signal", b"signal"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__backlog_bytes: _TypeAlias = _typing.Literal["backlog_bytes"]  # noqa: Y015
+    _WhichOneofArgType__backlog_bytes: _TypeAlias = _typing.Literal["_backlog_bytes", b"_backlog_bytes"]  # noqa: Y015
+    _WhichOneofReturnType__link_bps: _TypeAlias = _typing.Literal["link_bps"]  # noqa: Y015
+    _WhichOneofArgType__link_bps: _TypeAlias = _typing.Literal["_link_bps", b"_link_bps"]  # noqa: Y015
+    _WhichOneofReturnType__loss_ratio: _TypeAlias = _typing.Literal["loss_ratio"]  # noqa: Y015
+    _WhichOneofArgType__loss_ratio: _TypeAlias = _typing.Literal["_loss_ratio", b"_loss_ratio"]  # noqa: Y015
+    _WhichOneofReturnType__planned_load: _TypeAlias = _typing.Literal["planned_load"]  # noqa: Y015
+    _WhichOneofArgType__planned_load: _TypeAlias = _typing.Literal["_planned_load", b"_planned_load"]  # noqa: Y015
+    _WhichOneofReturnType__sending_bps: _TypeAlias = _typing.Literal["sending_bps"]  # noqa: Y015
+    _WhichOneofArgType__sending_bps: _TypeAlias = _typing.Literal["_sending_bps", b"_sending_bps"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__backlog_bytes) -> _WhichOneofReturnType__backlog_bytes | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__link_bps) -> _WhichOneofReturnType__link_bps | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__loss_ratio) -> _WhichOneofReturnType__loss_ratio | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__planned_load) -> _WhichOneofReturnType__planned_load | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sending_bps) -> _WhichOneofReturnType__sending_bps | None: ...
+
+Global___Evidence: _TypeAlias = Evidence  # noqa: Y015
+
+@_typing.final
+class Move(_message.Message):
+    """A move at its latest stage, or a decision not to move."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    QUEUE_PAIR_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    MOVE_ID_FIELD_NUMBER: _builtins.int
+    TIME_NS_FIELD_NUMBER: _builtins.int
+    ELAPSED_NS_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    FROM_PORT_FIELD_NUMBER: _builtins.int
+    TO_PORT_FIELD_NUMBER: _builtins.int
+    FROM_PATH_FIELD_NUMBER: _builtins.int
+    TO_PATH_FIELD_NUMBER: _builtins.int
+    PLAN_EPOCH_FIELD_NUMBER: _builtins.int
+    REPEATS_FIELD_NUMBER: _builtins.int
+    LINK_NAMES_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    job: _builtins.str
+    move_id: _builtins.int
+    time_ns: _builtins.int
+    """When it reached this stage, as Unix time by the controller's clock; and how long after its request."""
+    elapsed_ns: _builtins.int
+    stage: Global___Stage.ValueType
+    reason: _builtins.str
+    """The outcome so far, or why the QP stays."""
+    from_port: _builtins.int
+    to_port: _builtins.int
+    plan_epoch: _builtins.int
+    """Set if a plan asked for it."""
+    repeats: _builtins.int
+    @_builtins.property
+    def queue_pair(self) -> Global___QueuePair: ...
+    @_builtins.property
+    def evidence(self) -> Global___Evidence: ...
+    @_builtins.property
+    def after(self) -> Global___Evidence:
+        """Trouble that was still there when the move was judged."""
+
+    @_builtins.property
+    def from_path(self) -> _containers.RepeatedCompositeFieldContainer[Global___Link]: ...
+    @_builtins.property
+    def to_path(self) -> _containers.RepeatedCompositeFieldContainer[Global___Link]: ...
+    @_builtins.property
+    def link_names(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamedLink]:
+        """One for each link of both paths in turn, or none if the controller has no topology."""
+
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        queue_pair: Global___QueuePair | None = ...,
+        job: _builtins.str | None = ...,
+        move_id: _builtins.int | None = ...,
+        time_ns: _builtins.int = ...,
+        elapsed_ns: _builtins.int = ...,
+        stage: Global___Stage.ValueType = ...,
+        reason: _builtins.str = ...,
+        evidence: Global___Evidence | None = ...,
+        after: Global___Evidence | None = ...,
+        from_port: _builtins.int = ...,
+        to_port: _builtins.int | None = ...,
+        from_path: _abc.Iterable[Global___Link] | None = ...,
+        to_path: _abc.Iterable[Global___Link] | None = ...,
+        plan_epoch: _builtins.int | None = ...,
+        repeats: _builtins.int = ...,
+        link_names: _abc.Iterable[Global___NamedLink] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "_move_id", b"_move_id", "_plan_epoch", b"_plan_epoch", "_to_port", b"_to_port", "after", b"after", "evidence", b"evidence", "job", b"job", "move_id", b"move_id", "plan_epoch", b"plan_epoch", "queue_pair", b"queue_pair", "to_port", b"to_port"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "_move_id", b"_move_id", "_plan_epoch", b"_plan_epoch", "_to_port", b"_to_port", "after", b"after", "elapsed_ns", b"elapsed_ns", "evidence", b"evidence", "from_path", b"from_path", "from_port", b"from_port", "host", b"host", "job", b"job", "link_names", b"link_names", "move_id", b"move_id", "plan_epoch", b"plan_epoch", "queue_pair", b"queue_pair", "reason", b"reason", "repeats", b"repeats", "stage", b"stage", "time_ns", b"time_ns", "to_path", b"to_path", "to_port", b"to_port"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__job: _TypeAlias = _typing.Literal["job"]  # noqa: Y015
+    _WhichOneofArgType__job: _TypeAlias = _typing.Literal["_job", b"_job"]  # noqa: Y015
+    _WhichOneofReturnType__move_id: _TypeAlias = _typing.Literal["move_id"]  # noqa: Y015
+    _WhichOneofArgType__move_id: _TypeAlias = _typing.Literal["_move_id", b"_move_id"]  # noqa: Y015
+    _WhichOneofReturnType__plan_epoch: _TypeAlias = _typing.Literal["plan_epoch"]  # noqa: Y015
+    _WhichOneofArgType__plan_epoch: _TypeAlias = _typing.Literal["_plan_epoch", b"_plan_epoch"]  # noqa: Y015
+    _WhichOneofReturnType__to_port: _TypeAlias = _typing.Literal["to_port"]  # noqa: Y015
+    _WhichOneofArgType__to_port: _TypeAlias = _typing.Literal["_to_port", b"_to_port"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__job) -> _WhichOneofReturnType__job | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__move_id) -> _WhichOneofReturnType__move_id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__plan_epoch) -> _WhichOneofReturnType__plan_epoch | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__to_port) -> _WhichOneofReturnType__to_port | None: ...
+
+Global___Move: _TypeAlias = Move  # noqa: Y015
+
+@_typing.final
+class Rule(_message.Message):
+    """`host` and `job` are names or shell-style patterns. With `kind`, they identify the rule."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    SINCE_NS_FIELD_NUMBER: _builtins.int
+    kind: Global___RuleKind.ValueType
+    host: _builtins.str
+    job: _builtins.str
+    reason: _builtins.str
+    since_ns: _builtins.int
+    """Unix time. The controller sets it."""
+    def __init__(
+        self,
+        *,
+        kind: Global___RuleKind.ValueType = ...,
+        host: _builtins.str = ...,
+        job: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        since_ns: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "job", b"job", "kind", b"kind", "reason", b"reason", "since_ns", b"since_ns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Rule: _TypeAlias = Rule  # noqa: Y015
+
+@_typing.final
+class Rules(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RULES_FIELD_NUMBER: _builtins.int
+    UNACKNOWLEDGED_FIELD_NUMBER: _builtins.int
+    AGENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___Rule]: ...
+    @_builtins.property
+    def unacknowledged(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Agents, connected or not, that have not acknowledged what the rules now mean for them."""
+
+    @_builtins.property
+    def agents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Every agent that has connected in the last week."""
+
+    def __init__(
+        self,
+        *,
+        rules: _abc.Iterable[Global___Rule] | None = ...,
+        unacknowledged: _abc.Iterable[_builtins.str] | None = ...,
+        agents: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "rules", b"rules", "unacknowledged", b"unacknowledged"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Rules: _TypeAlias = Rules  # noqa: Y015
+
+@_typing.final
+class ListRulesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListRulesRequest: _TypeAlias = ListRulesRequest  # noqa: Y015
+
+@_typing.final
+class ChangeRulesRequest(_message.Message):
+    """Removing a rule that does not exist fails with NOT_FOUND, and changes nothing."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ADD_FIELD_NUMBER: _builtins.int
+    REMOVE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def add(self) -> _containers.RepeatedCompositeFieldContainer[Global___Rule]: ...
+    @_builtins.property
+    def remove(self) -> _containers.RepeatedCompositeFieldContainer[Global___Rule]: ...
+    def __init__(
+        self,
+        *,
+        add: _abc.Iterable[Global___Rule] | None = ...,
+        remove: _abc.Iterable[Global___Rule] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add", b"add", "remove", b"remove"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChangeRulesRequest: _TypeAlias = ChangeRulesRequest  # noqa: Y015
+
+@_typing.final
+class ListMovesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    WITH_DECLINED_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    """Names or shell-style patterns; empty for all."""
+    job: _builtins.str
+    with_declined: _builtins.bool
+    limit: _builtins.int
+    """100 if zero, and at most 2,000."""
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        job: _builtins.str = ...,
+        with_declined: _builtins.bool = ...,
+        limit: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "job", b"job", "limit", b"limit", "with_declined", b"with_declined"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListMovesRequest: _TypeAlias = ListMovesRequest  # noqa: Y015
+
+@_typing.final
+class ListMovesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MOVES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def moves(self) -> _containers.RepeatedCompositeFieldContainer[Global___Move]:
+        """The latest first."""
+
+    def __init__(
+        self,
+        *,
+        moves: _abc.Iterable[Global___Move] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["moves", b"moves"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListMovesResponse: _TypeAlias = ListMovesResponse  # noqa: Y015
 
 @_typing.final
 class ListLinksRequest(_message.Message):

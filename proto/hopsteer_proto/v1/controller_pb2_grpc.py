@@ -126,6 +126,21 @@ class FabricServiceStub:
                 request_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.ListAgentsRequest.SerializeToString,
                 response_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.ListAgentsResponse.FromString,
                 _registered_method=True)
+        self.ListMoves = channel.unary_unary(
+                '/hopsteer.v1.FabricService/ListMoves',
+                request_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.ListMovesRequest.SerializeToString,
+                response_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.ListMovesResponse.FromString,
+                _registered_method=True)
+        self.ListRules = channel.unary_unary(
+                '/hopsteer.v1.FabricService/ListRules',
+                request_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.ListRulesRequest.SerializeToString,
+                response_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.Rules.FromString,
+                _registered_method=True)
+        self.ChangeRules = channel.unary_unary(
+                '/hopsteer.v1.FabricService/ChangeRules',
+                request_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.ChangeRulesRequest.SerializeToString,
+                response_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.Rules.FromString,
+                _registered_method=True)
 
 
 class FabricServiceServicer:
@@ -150,6 +165,25 @@ class FabricServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListMoves(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListRules(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ChangeRules(self, request, context):
+        """Needs the operator's token. The change is on disk before the call returns.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FabricServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -167,6 +201,21 @@ def add_FabricServiceServicer_to_server(servicer, server):
                     servicer.ListAgents,
                     request_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.ListAgentsRequest.FromString,
                     response_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.ListAgentsResponse.SerializeToString,
+            ),
+            'ListMoves': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListMoves,
+                    request_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.ListMovesRequest.FromString,
+                    response_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.ListMovesResponse.SerializeToString,
+            ),
+            'ListRules': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRules,
+                    request_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.ListRulesRequest.FromString,
+                    response_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.Rules.SerializeToString,
+            ),
+            'ChangeRules': grpc.unary_unary_rpc_method_handler(
+                    servicer.ChangeRules,
+                    request_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.ChangeRulesRequest.FromString,
+                    response_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.Rules.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -251,6 +300,87 @@ class FabricService:
             '/hopsteer.v1.FabricService/ListAgents',
             hopsteer__proto_dot_v1_dot_controller__pb2.ListAgentsRequest.SerializeToString,
             hopsteer__proto_dot_v1_dot_controller__pb2.ListAgentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListMoves(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hopsteer.v1.FabricService/ListMoves',
+            hopsteer__proto_dot_v1_dot_controller__pb2.ListMovesRequest.SerializeToString,
+            hopsteer__proto_dot_v1_dot_controller__pb2.ListMovesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRules(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hopsteer.v1.FabricService/ListRules',
+            hopsteer__proto_dot_v1_dot_controller__pb2.ListRulesRequest.SerializeToString,
+            hopsteer__proto_dot_v1_dot_controller__pb2.Rules.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ChangeRules(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/hopsteer.v1.FabricService/ChangeRules',
+            hopsteer__proto_dot_v1_dot_controller__pb2.ChangeRulesRequest.SerializeToString,
+            hopsteer__proto_dot_v1_dot_controller__pb2.Rules.FromString,
             options,
             channel_credentials,
             insecure,

@@ -71,6 +71,10 @@ class FabricServiceStub:
     ListLinks: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ListLinksRequest, _controller_pb2.ListLinksResponse]
     ListFindings: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ListFindingsRequest, _controller_pb2.ListFindingsResponse]
     ListAgents: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ListAgentsRequest, _controller_pb2.ListAgentsResponse]
+    ListMoves: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ListMovesRequest, _controller_pb2.ListMovesResponse]
+    ListRules: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ListRulesRequest, _controller_pb2.Rules]
+    ChangeRules: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ChangeRulesRequest, _controller_pb2.Rules]
+    """Needs the operator's token. The change is on disk before the call returns."""
 
 @_typing.type_check_only
 class FabricServiceAsyncStub(FabricServiceStub):
@@ -80,6 +84,10 @@ class FabricServiceAsyncStub(FabricServiceStub):
     ListLinks: _aio.UnaryUnaryMultiCallable[_controller_pb2.ListLinksRequest, _controller_pb2.ListLinksResponse]  # type: ignore[assignment]
     ListFindings: _aio.UnaryUnaryMultiCallable[_controller_pb2.ListFindingsRequest, _controller_pb2.ListFindingsResponse]  # type: ignore[assignment]
     ListAgents: _aio.UnaryUnaryMultiCallable[_controller_pb2.ListAgentsRequest, _controller_pb2.ListAgentsResponse]  # type: ignore[assignment]
+    ListMoves: _aio.UnaryUnaryMultiCallable[_controller_pb2.ListMovesRequest, _controller_pb2.ListMovesResponse]  # type: ignore[assignment]
+    ListRules: _aio.UnaryUnaryMultiCallable[_controller_pb2.ListRulesRequest, _controller_pb2.Rules]  # type: ignore[assignment]
+    ChangeRules: _aio.UnaryUnaryMultiCallable[_controller_pb2.ChangeRulesRequest, _controller_pb2.Rules]  # type: ignore[assignment]
+    """Needs the operator's token. The change is on disk before the call returns."""
 
 class FabricServiceServicer(metaclass=_abc_1.ABCMeta):
     """For people and programs. Needs the operator's or the scheduler's token."""
@@ -104,5 +112,27 @@ class FabricServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.ListAgentsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.ListAgentsResponse, _abc.Awaitable[_controller_pb2.ListAgentsResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ListMoves(
+        self,
+        request: _controller_pb2.ListMovesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.ListMovesResponse, _abc.Awaitable[_controller_pb2.ListMovesResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ListRules(
+        self,
+        request: _controller_pb2.ListRulesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.Rules, _abc.Awaitable[_controller_pb2.Rules]]: ...
+
+    @_abc_1.abstractmethod
+    def ChangeRules(
+        self,
+        request: _controller_pb2.ChangeRulesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.Rules, _abc.Awaitable[_controller_pb2.Rules]]:
+        """Needs the operator's token. The change is on disk before the call returns."""
 
 def add_FabricServiceServicer_to_server(servicer: FabricServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from hopsteer_agent.feedback.directory import Directory
 from hopsteer_agent.settings import ControllerLinkSettings
+from hopsteer_agent.steering.engine import Steering
 from hopsteer_agent.uplink import Uplink
 from hopsteer_proto.client import Client
 from hopsteer_proto.v1.controller_pb2 import Hello
@@ -22,6 +23,19 @@ from hopsteer_topology import Fabric, format_topology
 PERIOD_MS = 250
 
 _START_WITHIN_S = 20
+
+
+class _Stream:
+    def __init__(self, uplink: Uplink, loop: asyncio.AbstractEventLoop) -> None:
+        self._uplink = uplink
+        self._loop = loop
+        self._reports = 0
+
+    def exchange(self, steering: Steering, summaries: Sequence[QpSummary], now_ns: int) -> None:
+        # The controller lives by the wall clock, so reports are timed by it and not by `now_ns`.
+        self._loop.call_soon_threadsafe(self._uplink.add, summaries, time.monotonic_ns())
+        earlier, self._reports = self._reports, self._uplink.counters["reports"]
+        self._uplink.brief(steering, now_ns, makes_offer=earlier != self._reports)
 
 
 class Uplinks:
@@ -39,9 +53,8 @@ class Uplinks:
         self._thread = threading.Thread(target=self._loop.run_until_complete, args=(self._task,), daemon=True)
         self._thread.start()
 
-    def add(self, host: int, summaries: Sequence[QpSummary], now_ns: int) -> None:
-        # The controller lives by the wall clock, so reports are timed by it and not by `now_ns`.
-        self._loop.call_soon_threadsafe(self._uplinks[host].add, summaries, time.monotonic_ns())
+    def connect(self, host: int) -> _Stream:
+        return _Stream(self._uplinks[host], self._loop)
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._task.cancel)

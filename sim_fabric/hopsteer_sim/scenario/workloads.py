@@ -29,6 +29,7 @@ class _Job(_Workload):
     compute_ms: float = Field(default=0, ge=0, le=DAY_MS)
     qps_per_peer: int = Field(default=1, ge=1, le=256)
     steerable: bool = True
+    announces_idle: bool = False
 
 
 class CollectiveJob(_Job, _OnHosts):

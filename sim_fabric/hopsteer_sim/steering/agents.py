@@ -7,15 +7,17 @@ It is given nothing else.
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Protocol
 
 import numpy as np
 
 from hopsteer_agent.defaults import SUMMARIES_PER_S
 from hopsteer_agent.receiver import HOUSEKEEPING_S, Receiver
-from hopsteer_agent.steering.actions import SetPort
+from hopsteer_agent.steering.actions import Actions, Probe, SetPort
 from hopsteer_agent.steering.counters import NicCounters
 from hopsteer_agent.steering.engine import RegistrationError, Steering
+from hopsteer_proto.records import Stage
 from hopsteer_runtime.units import MS_NS, SECOND_NS
 from hopsteer_sim.engines._tap import EPOCH_NS
 from hopsteer_sim.steering.steerer import Steerer
@@ -28,16 +30,21 @@ from hopsteer_topology.fabric import Ints
 _PHASES = 4
 
 
-class Reports(Protocol):
-    """The way to the controller."""
+class Stream(Protocol):
+    """One agent's way to the controller."""
 
-    def add(self, host: int, summaries: Sequence[QpSummary], now_ns: int) -> None: ...
+    def exchange(self, steering: Steering, summaries: Sequence[QpSummary], now_ns: int) -> None: ...
+
+
+class Reports(Protocol):
+    def connect(self, host: int) -> Stream: ...
 
 
 class _Host:
-    def __init__(self, world: World, index: int) -> None:
+    def __init__(self, world: World, index: int, stream: Stream | None) -> None:
         scenario = world.scenario
         self.index = index
+        self.stream = stream
         self.receiver = Receiver(
             DecoderOptions(
                 sampled=scenario.telemetry.sample_one_in > 1, hpcc=scenario.telemetry.format == "hpcc"
@@ -49,6 +56,8 @@ class _Host:
         self.steering = Steering(scenario.policy, "active", world.random(f"agent {index}"))
         self.inbox: list[QpSummary] = []
         self.slots: dict[QpKey, int] = {}
+        # The receiving ends, which send only ACKs.
+        self.ack_slots: dict[QpKey, int] = {}
         self.ports: dict[str, list[int]] = {}
 
 
@@ -66,10 +75,10 @@ class Agents(Steerer):
         self._world = world
         self._control = world.scenario.control
         self._take_frames = take_frames
-        self._reports = reports
         self._rng = world.random("feedback")
         self._hosts = {
-            index: _Host(world, index) for index in np.unique(world.fabric.nic_hosts[nics]).tolist()
+            index: _Host(world, index, reports and reports.connect(index))
+            for index in np.unique(world.fabric.nic_hosts[nics]).tolist()
         }
         self._nics = {world.addresses[nic]: nic for nic in nics.tolist()}
         self._owners = {
@@ -87,6 +96,8 @@ class Agents(Steerer):
         return EPOCH_NS + self._world.engine.now_ns
 
     def job_started(self, job: Job) -> None:
+        for host, qp, slot, _ in self._queue_pairs(job, acks=True):
+            host.ack_slots[qp] = slot
         for host, qp, slot, _ in self._queue_pairs(job):
             host.slots[qp] = slot
             host.ports[qp.src] = self._world.fabric.links_from(self._nics[qp.src]).tolist()
@@ -94,13 +105,19 @@ class Agents(Steerer):
             self._world.timeline.script(self._control.steer_from_ms * MS_NS, partial(self._register, job))
 
     def _register(self, job: Job) -> None:
-        for host, qp, _, port in self._queue_pairs(job) if job.is_running else ():
+        for host, qp, _, port in self._both_ends(job) if job.is_running else ():
             with suppress(RegistrationError):  # past the agent's limit, a QP stays where it is
                 host.steering.register(qp, port, self._now_ns, job=job.name)
 
+    def step_ended(self, job: Job) -> None:
+        if job.settings.announces_idle and job.settings.compute_ms:
+            for host, qp, _, _ in self._both_ends(job):
+                host.steering.note_idle(qp, round(job.settings.compute_ms * MS_NS), self._now_ns)
+                self._act(host, host.steering.take_actions())
+
     def job_ended(self, job: Job) -> None:
-        for host, qp, _, _ in self._queue_pairs(job):
-            del host.slots[qp]
+        for host, qp, _, _ in self._both_ends(job):
+            del (host.slots if qp in host.slots else host.ack_slots)[qp]
             host.steering.unregister(qp, self._now_ns)
 
     def is_settled(self) -> bool:
@@ -110,14 +127,18 @@ class Agents(Steerer):
         """Reports what the hosts captured in the run's last moments."""
         for host in self._hosts.values():
             self._decode(host)
-            if self._reports:
-                self._reports.add(host.index, host.receiver.decoder.drain(), self._now_ns)
+            if host.stream:
+                host.stream.exchange(host.steering, host.receiver.decoder.drain(), self._now_ns)
 
-    def _queue_pairs(self, job: Job) -> Iterable[tuple[_Host, QpKey, int, int]]:
-        rows = self._world.engine.queue_pairs(job.slots)[["src", "dst", "number", "udp_sport"]].tolist()
+    def _queue_pairs(self, job: Job, *, acks: bool = False) -> Iterable[tuple[_Host, QpKey, int, int]]:
+        columns = ["dst", "src", "number", "ack_udp_sport"] if acks else ["src", "dst", "number", "udp_sport"]
+        rows = self._world.engine.queue_pairs(job.slots)[columns].tolist()
         for slot, (src, dst, number, port) in zip(job.slots.tolist(), rows, strict=True):
             qp = QpKey(self._world.addresses[src], self._world.addresses[dst], number)
             yield self._owners[qp.src], qp, slot, port
+
+    def _both_ends(self, job: Job) -> Iterable[tuple[_Host, QpKey, int, int]]:
+        return chain(self._queue_pairs(job), self._queue_pairs(job, acks=True))
 
     def _decode(self, host: _Host) -> None:
         if records := self._take_frames(host.index):
@@ -138,10 +159,10 @@ class Agents(Steerer):
             host.inbox.clear()
             for reading in counters.get(host, ()):
                 summaries += steering.observe_counters(reading, now_ns)
-            if self._reports:
-                self._reports.add(host.index, summaries, now_ns)
+            if host.stream:
+                host.stream.exchange(steering, summaries, now_ns)
             if steering.table.entries:
-                self._act(host, now_ns)
+                self._act(host, steering.tick(now_ns))
         if feedback:
             self._world.timeline.after(
                 self._control.feedback_delay_ms * MS_NS, partial(self._deliver, feedback)
@@ -166,22 +187,35 @@ class Agents(Steerer):
             for host in hosts
         }
 
-    def _act(self, host: _Host, now_ns: int) -> None:
-        actions = host.steering.tick(now_ns)
+    def _act(self, host: _Host, actions: Actions) -> None:
         for probe in actions.probes:
-            self._world.engine.send_probe(
-                self._nics[probe.src], self._nics[probe.dst], probe.udp_sport, probe.psn
-            )
+            if probe.after_ns:
+                self._world.timeline.after(probe.after_ns, partial(self._probe, probe))
+            else:
+                self._probe(probe)
         for request in actions.set_ports:
             self._world.timeline.after(
                 self._control.move_latency_ms * MS_NS, partial(self._move, host, request)
             )
+        self.planned_moves += sum(
+            e.plan_epoch is not None and e.stage is Stage.APPLIED for e in actions.events
+        )
+
+    def _probe(self, probe: Probe) -> None:
+        self._world.engine.send_probe(
+            self._nics[probe.src], self._nics[probe.dst], probe.udp_sport, probe.psn
+        )
 
     def _move(self, host: _Host, request: SetPort) -> None:
+        engine = self._world.engine
         if request.qp in host.slots:
-            self._world.engine.set_ports(host.slots[request.qp], request.udp_sport)
-            self.moves_ns.append(self._world.timeline.cluster_ns)
-            host.steering.acknowledge(request.qp, request.move_id, None, self._now_ns)
+            engine.set_ports(host.slots[request.qp], request.udp_sport)
+        elif (slot := host.ack_slots.get(request.qp)) is not None:
+            engine.set_ports(slot, engine.queue_pairs(np.array([slot]))["udp_sport"][0], request.udp_sport)
+        else:
+            return
+        self.moves_ns.append(self._world.timeline.cluster_ns)
+        host.steering.acknowledge(request.qp, request.move_id, None, self._now_ns)
 
     def _deliver(self, feedback: list[QpSummary]) -> None:
         loss = self._control.feedback_loss

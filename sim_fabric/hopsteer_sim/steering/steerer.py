@@ -8,8 +8,12 @@ class Steerer:
 
     def __init__(self) -> None:
         self.moves_ns: list[int] = []
+        self.planned_moves = 0
 
     def job_started(self, job: Job) -> None:
+        pass
+
+    def step_ended(self, job: Job) -> None:
         pass
 
     def job_ended(self, job: Job) -> None:

@@ -1,0 +1,154 @@
+"""Turns summaries and NIC counters into what the agent knows of its QPs, paths and links."""
+
+from collections.abc import Callable
+
+from hopsteer_agent.steering.counters import CounterWatch, NicCounters, attribute, starved_route
+from hopsteer_agent.steering.link_view import LinkView
+from hopsteer_agent.steering.moves import Moves
+from hopsteer_agent.steering.path_map import PathMap, Route
+from hopsteer_agent.steering.prober import Prober
+from hopsteer_agent.steering.qp_table import QpEntry, QpTable
+from hopsteer_agent.steering.settings import PolicySettings
+from hopsteer_agent.steering.trouble import Trouble
+from hopsteer_runtime.units import MS_NS, SECOND_NS
+from hopsteer_telemetry import Link, QpKey, QpSummary
+
+# A gap shows only when the next packet arrives, which for a probe is long after the queue dropped it.
+_QUEUE_EXPLAINS_GAPS_NS = 200 * MS_NS
+_QUEUE_EXPLAINS_NAKS_NS = 25 * MS_NS
+_SAMPLED_WITHIN_NS = 3 * SECOND_NS
+_SEARCH_FOR_NS = 500 * MS_NS
+
+
+class Observer:
+    """Calls `consider` with each QP of which there is news, and `revoke` with each false registration."""
+
+    def __init__(
+        self,
+        settings: PolicySettings,
+        table: QpTable,
+        trouble: Trouble,
+        moves: Moves,
+        prober: Prober,
+        *,
+        consider: Callable[[QpEntry, int], None],
+        revoke: Callable[[QpKey, int], None],
+    ) -> None:
+        self.links = LinkView()
+        self.counters = CounterWatch()
+        self.by_local_qp: dict[tuple[str, int], QpEntry] = {}
+        self._settings = settings
+        self._table = table
+        self._trouble = trouble
+        self._moves = moves
+        self._prober = prober
+        self._consider = consider
+        self._revoke = revoke
+
+    def observe(self, summary: QpSummary, now_ns: int) -> None:
+        """Takes a summary of traffic that this host sent, or of ACKs that echo its hops."""
+        if summary.echoed:
+            sender = self.by_local_qp.get((summary.qp.dst, summary.qp.dest_qp))
+            # An ACK does not say which port its request used, so mid-move it could be either path.
+            if sender is None or sender.qp in self._moves.in_flight:
+                return
+            summary = summary.as_forward(sender.qp.dest_qp, sender.udp_sport)
+        if summary.is_probe:
+            if paths := self._table.paths_between(summary.qp.src, summary.qp.dst):
+                self._learn(paths, summary, None, now_ns)
+                self._prober.note_answer(paths, summary.udp_sport)
+        elif entry := self._table.find_or_add(summary.qp, summary.udp_sport):
+            self._observe_data(entry, summary, now_ns)
+
+    def observe_counters(self, counters: NicCounters, now_ns: int) -> list[QpSummary]:
+        """Returns what they say of each path, for the controller."""
+        change = self.counters.change(counters, now_ns)
+        if change is None:
+            return []
+        senders = self._table.sending(counters.sender, since_ns=change.since_ns - _SAMPLED_WITHIN_NS)
+        moved_ns = max((entry.moved_ns for entry in senders), default=0)
+        # A move reorders packets, and the receiver answers that with a NAK too.
+        if any(e.qp in self._moves.in_flight for e in senders) or (
+            change.naks and moved_ns >= change.since_ns
+        ):
+            return []
+        change = change.since(moved_ns, now_ns)
+        sampled = [entry for entry in senders if entry.lost is None]
+        attributed = attribute(change, sampled, now_ns)
+        inferred = []
+        if not attributed and (starved := starved_route(sampled)):
+            # An inference is good enough to try a move on, but not to name a link by.
+            on_route = [entry for entry in sampled if entry.route is starved]
+            inferred = [] if any(map(self._trouble.of, on_route)) else attribute(change, on_route, now_ns)
+        for route, summary in attributed or inferred:
+            self._count_loss(route, summary, summary.gaps, _QUEUE_EXPLAINS_NAKS_NS, now_ns)
+        for entry in senders if change.naks or change.timeouts else ():
+            self._consider(entry, now_ns)
+            if change.timeouts or not attributed:
+                self._prober.hurry(entry.paths, now_ns, now_ns + _SEARCH_FOR_NS)
+        return [summary for _, summary in attributed]
+
+    def note_black_hole(self, paths: PathMap, port: int, now_ns: int) -> None:
+        unseen = (Link(None, None, f"the unseen path of port {port} to {paths.dst}"),)
+        route = paths.by_port.get(port) or Route(unseen, self.links.along(unseen), port, ends_at_host=False)
+        route.black_holed = True
+        for record in route.links:
+            record.suspect(0.5)
+        for entry in self._table.entries.values():
+            if entry.route is None and entry.paths is paths and entry.udp_sport == port:
+                entry.place(route, entry.rate_bps)
+            if entry.route is route:
+                self._consider(entry, now_ns)
+
+    def _observe_data(self, entry: QpEntry, summary: QpSummary, now_ns: int) -> None:
+        entry.packets += summary.packets
+        if summary.lost is not None:
+            entry.lost = (entry.lost or 0) + summary.lost
+        route = self._learn(entry.paths, summary, entry, now_ns)
+        if not summary.current or summary.cnps == summary.packets > 0:
+            return
+        entry.seen_ns = now_ns
+        if not self._moves.note_port(entry, summary.udp_sport, now_ns):
+            return
+        if entry.registered and not entry.confirmed and entry.udp_sport != summary.udp_sport:
+            self._revoke(entry.qp, now_ns)
+        if route is None:  # no packet in this summary was stamped
+            same_port = entry.udp_sport == summary.udp_sport
+            route = entry.route if same_port else entry.paths.by_port.get(summary.udp_sport)
+        if entry.route is None:
+            self._prober.note_data(entry.paths, summary.udp_sport)
+        entry.take_rates(route, summary)
+        entry.udp_sport, entry.confirmed = summary.udp_sport, True
+        self._consider(entry, now_ns)
+
+    def _learn(self, paths: PathMap, summary: QpSummary, entry: QpEntry | None, now_ns: int) -> Route | None:
+        if not summary.hops:
+            return None
+        # A tally can outlive a rehash by one summary; only its counts are still news.
+        route = None if summary.current else paths.routes.get(summary.path)
+        route = route or paths.learn(summary, self.links, now_ns)
+        if summary.samples:
+            # The link's counter covers the same packets as the summary's rate, and not as the smoothed one.
+            rate_bps = entry and summary.rate_bps
+            surplus_bps = 0.0
+            if entry and rate_bps:
+                surplus_bps = rate_bps - entry.rate_bps if route is entry.route else rate_bps
+            for record, hop in zip(route.links, summary.hops, strict=False):
+                record.observe(hop, record.own_bps + surplus_bps, now_ns, self._settings.queue_bytes)
+        if summary.lost is not None:
+            self._count_loss(route, summary, summary.lost, _QUEUE_EXPLAINS_GAPS_NS, now_ns)
+        return route
+
+    def _count_loss(self, route: Route, summary: QpSummary, lost: int, explains_ns: int, now_ns: int) -> None:
+        if lost and (
+            any(record.congested_within(explains_ns, now_ns) for record in route.links)
+            or summary.overflowing_hop(self._settings.queue_bytes) is not None
+        ):
+            return
+        route.count(packets=summary.requests, lost=lost, gaps=summary.gaps, now_ns=now_ns)
+        lossy = lost > 0 and route.loss_ratio >= self._settings.loss_ratio
+        for record in route.links:
+            if lossy:
+                record.suspect(route.loss_ratio)
+            elif record.suspected_loss_ratio:
+                record.note_delivery(summary.requests, lost=lost)

@@ -1,0 +1,98 @@
+"""A number for each link that the planner has met, and what the link can carry."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from hopsteer_controller.diagnosis.link_table import MAX_LINKS
+from hopsteer_controller.link_names import LinkNames
+from hopsteer_runtime.units import SECOND_NS
+from hopsteer_telemetry import Link, Path
+from hopsteer_topology.fabric import Floats
+
+# A lossy link is taken only to escape one that is overloaded this many times.
+_DEGRADED_SLOWDOWN = 16
+# Rates under congestion control wander, so only a gap this wide shows that a link is slower than its peers.
+_SLOW_SHARE = 0.5
+_MEMORY_NS = 60 * SECOND_NS
+
+
+class TooManyLinksError(Exception):
+    """The table is full."""
+
+
+class Capacities:
+    """A speed comes from telemetry, or else from the topology, or else from the most seen on such links."""
+
+    def __init__(self, names: LinkNames | None) -> None:
+        self.links: list[Link] = []
+        self._names = names
+        self._numbers: dict[Link, int] = {}
+        self._speeds_bps: list[float] = []
+        self._to_host: list[bool] = []
+        self._most_carried_bps = {False: 1.0, True: 1.0}
+        self._noted_ns = 0
+        self._slow: dict[int, tuple[float, int]] = {}
+        self._twins: dict[int, int] = {}
+
+    def number(self, link: Link) -> int:
+        number = self._numbers.get(link)
+        if number is None:
+            if len(self.links) >= MAX_LINKS:
+                raise TooManyLinksError
+            number = self._numbers[link] = len(self.links)
+            self.links.append(link)
+            self._speeds_bps.append((self._names and self._names.speed_bps(link)) or 0.0)
+            self._to_host.append(False)
+        return number
+
+    def numbers(self, path: Path) -> list[int]:
+        try:
+            numbers = [self._numbers[link] for link in path]
+        except KeyError:
+            numbers = [self.number(link) for link in path]
+        self._to_host[numbers[-1]] = True
+        return numbers
+
+    def nic_port(self, src: str, path: Path) -> int:
+        """No hop stamps the link out of a NIC. It is taken to be as fast as the one into the peer."""
+        number = self.number(Link(None, None, f"{src} to switch {path[0].switch_id}"))
+        self._twins[number] = self.number(path[-1])
+        return number
+
+    def note_speed(self, link: Link, speed_bps: int) -> None:
+        self._speeds_bps[self.number(link)] = speed_bps
+
+    def note_traffic(self, carried_bps: dict[int, float], queued_bps: dict[int, float], now_ns: int) -> None:
+        """`queued_bps` is what links carried while they held a queue, which is all that they can."""
+        # The most seen fades, so that one wild figure does not stand for ever.
+        fade, self._noted_ns = 0.5 ** ((now_ns - self._noted_ns) / _MEMORY_NS), now_ns
+        self._most_carried_bps = {kind: max(1.0, bps * fade) for kind, bps in self._most_carried_bps.items()}
+        for number, bps in carried_bps.items():
+            to_host = self._to_host[number]
+            self._most_carried_bps[to_host] = max(self._most_carried_bps[to_host], bps)
+        self._slow = {
+            number: (bps, until_ns)
+            for number, (bps, until_ns) in self._slow.items()
+            if now_ns < until_ns and carried_bps.get(number, 0.0) * _SLOW_SHARE < bps
+        }
+        for number, bps in queued_bps.items():
+            if (
+                not self._speeds_bps[number]
+                and 0 < bps < _SLOW_SHARE * self._most_carried_bps[self._to_host[number]]
+            ):
+                self._slow[number] = (bps, now_ns + _MEMORY_NS)
+
+    def in_bps(self) -> Floats:
+        guesses = np.where(self._to_host, self._most_carried_bps[True], self._most_carried_bps[False])
+        speeds_bps = np.array(self._speeds_bps)
+        capacities: Floats = np.where(speeds_bps > 0, speeds_bps, guesses)
+        for number, (bps, _) in self._slow.items():
+            capacities[number] = bps
+        capacities[list(self._twins)] = capacities[list(self._twins.values())]
+        return capacities
+
+    def slowdowns(self, degraded: Iterable[Link]) -> Floats:
+        factors = np.ones(len(self.links))
+        factors[[self._numbers[link] for link in degraded if link in self._numbers]] = _DEGRADED_SLOWDOWN
+        return factors

@@ -1,0 +1,139 @@
+"""The operator's freezes and canaries, and which agents have acknowledged them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from hopsteer_proto.defaults import MAX_RULES, check_pattern
+from hopsteer_proto.plans import Orders, matches
+from hopsteer_proto.records import Rule, RuleKind, Rules
+from hopsteer_runtime.errors import BadInputError
+from hopsteer_runtime.textfile import read_text
+from hopsteer_runtime.units import SECOND_NS
+
+_MAX_REASON_LENGTH = 256
+_FORGET_AGENTS_AFTER_NS = 7 * 86_400 * SECOND_NS
+_NOTE_AGENTS_EVERY_NS = 3600 * SECOND_NS
+
+_Key = tuple[RuleKind, str, str]
+
+
+@dataclass(slots=True)
+class _Known:
+    seen_ns: int
+    acknowledged: bool
+
+
+class _Stored(BaseModel):
+    version: Literal[1]
+    rules: list[Rule]
+    agents: dict[str, _Known]
+
+
+class Rulebook:
+    """It remembers agents too: after a restart, one that is down must still count as not having obeyed."""
+
+    def __init__(self) -> None:
+        self.is_saved = True
+        self._rules: dict[_Key, Rule] = {}
+        self._agents: dict[str, _Known] = {}
+        self._by_host: dict[str, list[Rule]] = {}
+        self._host_patterns: list[str] = []
+
+    def load(self, path: Path) -> None:
+        if not path.exists():
+            return
+        try:
+            stored = _Stored.model_validate_json(read_text(path))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            cause = ": ".join(filter(None, (".".join(map(str, problem["loc"])), problem["msg"])))
+            raise BadInputError(f"{path}: {cause}; it may hold a freeze, so repair or remove it") from None
+        self._agents = stored.agents
+        self._adopt({_key(rule): rule for rule in stored.rules})
+
+    def to_text(self) -> str:
+        agents = {
+            name: {"seen_ns": a.seen_ns, "acknowledged": a.acknowledged} for name, a in self._agents.items()
+        }
+        return json.dumps({"version": 1, "rules": list(map(vars, self._rules.values())), "agents": agents})
+
+    def state(self) -> Rules:
+        agents = tuple(sorted(self._agents))
+        return Rules(
+            rules=tuple(self._rules.values()),
+            unacknowledged=tuple(name for name in agents if not self._agents[name].acknowledged),
+            agents=agents,
+        )
+
+    def orders_for(self, host: str) -> Orders:
+        hosts = [host, *(pattern for pattern in self._host_patterns if matches(host, [pattern]))]
+        rules = [rule for name in hosts for rule in self._by_host.get(name, ())]
+        frozen, canary = (
+            tuple(sorted({rule.job for rule in rules if rule.kind is kind}))
+            for kind in (RuleKind.FREEZE, RuleKind.CANARY)
+        )
+        return Orders(frozen, canary)
+
+    def change(self, add: Sequence[Rule], remove: Sequence[Rule], now_ns: int) -> list[str]:
+        """Returns the agents whose orders have changed. It raises LookupError or ValueError, or does it all."""
+        rules = dict(self._rules)
+        for key in dict.fromkeys(map(_key, remove)):
+            if rules.pop(key, None) is None:
+                raise LookupError(f"there is no {key[0]} of host {key[1]!r:.80} and job {key[2]!r:.80}")
+        for rule in map(_checked, add):
+            earlier = rules.get(_key(rule), replace(rule, since_ns=now_ns))
+            rules[_key(rule)] = replace(earlier, reason=rule.reason or earlier.reason)
+        if len(rules) > MAX_RULES:
+            raise ValueError(f"that makes {len(rules):,} rules, and the limit is {MAX_RULES:,}; use patterns")
+        before = {name: self.orders_for(name) for name in self._agents}
+        self._adopt(rules)
+        changed = [name for name, orders in before.items() if self.orders_for(name) != orders]
+        for name in changed:
+            self._agents[name].acknowledged = False
+        self.is_saved = False
+        return changed
+
+    def note_agents(self, names: Iterable[str], now_ns: int) -> None:
+        for name in names:
+            known = self._agents.get(name)
+            if known is None:
+                self._agents[name], self.is_saved = _Known(now_ns, self.orders_for(name) == Orders()), False
+            elif now_ns - known.seen_ns >= _NOTE_AGENTS_EVERY_NS:
+                known.seen_ns, self.is_saved = now_ns, False
+
+    def note_obeyed(self, name: str, orders: Orders) -> None:
+        known = self._agents.get(name)
+        if known and known.acknowledged != (orders == self.orders_for(name)):
+            known.acknowledged, self.is_saved = not known.acknowledged, False
+
+    def forget_long_gone(self, now_ns: int) -> None:
+        for name in [
+            n for n, known in self._agents.items() if now_ns - known.seen_ns > _FORGET_AGENTS_AFTER_NS
+        ]:
+            del self._agents[name]
+            self.is_saved = False
+
+    def _adopt(self, rules: dict[_Key, Rule]) -> None:
+        self._rules, self._by_host = rules, {}
+        for rule in rules.values():
+            self._by_host.setdefault(rule.host, []).append(rule)
+        self._host_patterns = [host for host in self._by_host if set(host) & set("*?[")]
+
+
+def _key(rule: Rule) -> _Key:
+    return rule.kind, rule.host, rule.job
+
+
+def _checked(rule: Rule) -> Rule:
+    if rule.kind is RuleKind.UNKNOWN:
+        raise ValueError("a rule needs a kind that this controller knows")
+    if len(rule.reason) > _MAX_REASON_LENGTH or not rule.reason.isprintable():
+        raise ValueError(f"a reason is one line of at most {_MAX_REASON_LENGTH} characters")
+    check_pattern(rule.host)
+    check_pattern(rule.job)
+    return rule

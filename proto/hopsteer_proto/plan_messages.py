@@ -1,0 +1,115 @@
+"""Converts offers, plans and orders to and from their protobuf messages."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from hopsteer_proto import plans
+from hopsteer_proto.columns import MalformedReportError
+from hopsteer_proto.messages import link_from_message, qp_from_message
+from hopsteer_proto.plans import Assignment, Offer, OfferedQp, Orders, Plan
+from hopsteer_proto.rows import MAX_HOPS
+from hopsteer_proto.v1 import controller_pb2 as pb
+from hopsteer_runtime.units import MS_NS
+from hopsteer_telemetry import Link, Path
+
+
+def _paths_to_columns(paths: Iterable[Path]) -> pb.PathColumns:
+    listed = list(paths)
+    indexes: dict[Link, int] = {}
+    link_indexes = [indexes.setdefault(link, len(indexes)) for path in listed for link in path]
+    return pb.PathColumns(
+        links=[pb.Link(**link._asdict()) for link in indexes],
+        hops=map(len, listed),
+        link_indexes=link_indexes,
+    )
+
+
+def _paths_from_columns(columns: pb.PathColumns, count: int) -> Iterator[Path]:
+    hops, indexes = columns.hops[:], columns.link_indexes[:]
+    if len(hops) != count or sum(hops) != len(indexes) or not all(0 < length <= MAX_HOPS for length in hops):
+        raise MalformedReportError(f"paths: there must be {count}, each of 1 to {MAX_HOPS} links")
+    if not max(indexes, default=-1) < len(columns.links) <= len(indexes):
+        raise MalformedReportError("paths: link_indexes does not fit links")
+    links = map(list(map(link_from_message, columns.links)).__getitem__, indexes)
+    return iter([tuple(islice(links, length)) for length in hops])
+
+
+def offer_to_message(offer: Offer) -> pb.Offer:
+    offered = offer.queue_pairs or ()
+    return pb.Offer(
+        sequence=offer.sequence,
+        plan_epoch=offer.plan_epoch,
+        same_queue_pairs=offer.queue_pairs is None,
+        queue_pairs=[
+            pb.OfferedQueuePair(
+                queue_pair=pb.QueuePair(**item.qp._asdict()), job=item.job, troubled=item.troubled
+            )
+            for item in offered
+        ],
+        path_maps=[
+            pb.PathMap(src=src, dst=dst, paths=len(paths)) for (src, dst), paths in offer.path_maps.items()
+        ],
+        paths=_paths_to_columns(chain((item.path for item in offered), *offer.path_maps.values())),
+    )
+
+
+def offer_from_message(message: pb.Offer) -> Offer:
+    for name, count, most in (
+        ("queue_pairs", len(message.queue_pairs), plans.MAX_OFFERED_QUEUE_PAIRS),
+        ("path_maps", len(message.path_maps), plans.MAX_MAPS_PER_OFFER),
+        ("paths", max((item.paths for item in message.path_maps), default=0), plans.MAX_OFFERED_PATHS),
+        ("plan_epoch", message.plan_epoch, 1 << 62),
+    ):
+        if count > most:
+            raise MalformedReportError(f"{name}: {count} is past the limit of {most}")
+    paths = _paths_from_columns(
+        message.paths, len(message.queue_pairs) + sum(item.paths for item in message.path_maps)
+    )
+    offered = [
+        OfferedQp(qp_from_message(item.queue_pair), item.job or None, next(paths), item.troubled)
+        for item in message.queue_pairs
+    ]
+    return Offer(
+        sequence=message.sequence,
+        plan_epoch=message.plan_epoch,
+        queue_pairs=None if message.same_queue_pairs else offered,
+        path_maps={(item.src, item.dst): list(islice(paths, item.paths)) for item in message.path_maps},
+    )
+
+
+def plan_to_message(plan: Plan) -> pb.Plan:
+    return pb.Plan(
+        epoch=plan.epoch,
+        offer_sequence=plan.offer_sequence,
+        lifetime_ms=plan.lifetime_ns // MS_NS,
+        assignments=[
+            pb.Assignment(
+                queue_pair=pb.QueuePair(**item.qp._asdict()),
+                load_before=item.load_before,
+                load_after=item.load_after,
+            )
+            for item in plan.assignments
+        ],
+        paths=_paths_to_columns(item.path for item in plan.assignments),
+    )
+
+
+def plan_from_message(message: pb.Plan) -> Plan:
+    paths = _paths_from_columns(message.paths, len(message.assignments))
+    return Plan(
+        epoch=message.epoch,
+        offer_sequence=message.offer_sequence,
+        lifetime_ns=message.lifetime_ms * MS_NS,
+        assignments=[
+            Assignment(qp_from_message(item.queue_pair), next(paths), item.load_before, item.load_after)
+            for item in message.assignments
+        ],
+    )
+
+
+def orders_to_message(orders: Orders) -> pb.Orders:
+    return pb.Orders(frozen_jobs=orders.frozen_jobs, canary_jobs=orders.canary_jobs)
+
+
+def orders_from_message(message: pb.Orders) -> Orders:
+    return Orders(tuple(message.frozen_jobs), tuple(message.canary_jobs))
