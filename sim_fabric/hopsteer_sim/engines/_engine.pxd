@@ -49,6 +49,7 @@ cdef class Engine:
     cdef dict messages_left
     cdef object link_array
 
+    cdef double one_way_ns(self, Header header, int32_t size_bytes, bint idle) except -1
     cdef int finish_message(self, int32_t slot, int64_t time_ns) except -1
     cdef int32_t checked(self, Py_ssize_t slot) except -1
     cdef int grow(self, int32_t old_capacity) except -1
@@ -57,6 +58,7 @@ cdef class Engine:
     cdef int on_post(self, int32_t slot) except -1
     cdef int on_link_change(self, int32_t link) except -1
     cdef int on_probe(self, Header header, int32_t psn) except -1
+    cdef double wait_ns(self, const int32_t* path, int32_t length) except -1
 
 
 cdef inline Header data_header(const QueuePair* qp) noexcept nogil:

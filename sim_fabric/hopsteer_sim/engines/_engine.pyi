@@ -5,7 +5,7 @@ from hopsteer_sim.engines._ecmp import Ecmp
 from hopsteer_sim.engines._tap import Tap
 from hopsteer_sim.scenario.network import SwitchSettings, TransportSettings
 from hopsteer_topology import Fabric
-from hopsteer_topology.fabric import Ints
+from hopsteer_topology.fabric import Floats, Ints
 
 MAX_QUEUE_PAIRS: int
 
@@ -34,5 +34,8 @@ class Engine:
     def set_link(self, link: int, *, gbps: float, loss: float, stormed: bool) -> None: ...
     def reroute(self) -> None: ...
     def send_probe(self, src: int, dst: int, udp_sport: int, psn: int) -> None: ...
+    def round_trips_ns(
+        self, slots: Ints, probe_ports: Ints | None = None, *, idle: bool = False
+    ) -> Floats: ...
     def run_until(self, end_ns: int) -> None:
         """Returns early when a group finishes, and now and then so that the caller can show progress."""

@@ -3,8 +3,10 @@
 from cpython.buffer cimport PyBUF_READ
 from cpython.mem cimport PyMem_Free
 from cpython.memoryview cimport PyMemoryView_FromMemory
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 
+from hopsteer_sim.engines._ecmp cimport MAX_LINKS
 from hopsteer_sim.engines._frames cimport PROBE_QP
 from hopsteer_sim.engines._memory cimport resized
 
@@ -133,6 +135,36 @@ cdef class Engine:
         if self.tap is not None:
             self.on_probe(self.ecmp.checked(src, dst, udp_sport, PROBE_QP), psn)
 
+    def round_trips_ns(self, const int64_t[:] slots, const int64_t[:] probe_ports=None, *, bint idle=False):
+        """What each QP's next packet would meet now, or a probe from another port. Infinite with no way through.
+
+        Either is answered on the QP's own ACK path. `idle` leaves out queues and dead links.
+        """
+        cdef double[::1] times_ns = np.empty(len(slots))
+        cdef const QueuePair* qp
+        cdef Header header
+        cdef Py_ssize_t index
+        for index in range(len(slots)):
+            qp = &self.qps[self.checked(slots[index])]
+            header = data_header(qp)
+            if probe_ports is not None:
+                header.udp_sport, header.dest_qp = probe_ports[index], PROBE_QP
+            times_ns[index] = self.one_way_ns(header, self.transport.payload_bytes + self.transport.header_bytes, idle)
+            times_ns[index] += self.one_way_ns(ack_header(qp), self.transport.ack_bytes, idle)
+        return np.asarray(times_ns)
+
+    cdef double one_way_ns(self, Header header, int32_t size_bytes, bint idle) except -1:
+        cdef int32_t path[MAX_LINKS]
+        cdef int32_t length = self.ecmp.walk(header, path), at
+        cdef const LinkState* state
+        cdef double time_ns = 0 if length else INFINITY
+        for at in range(length):
+            state = &self.link_states[path[at]]
+            if not idle and (state.loss >= 1 or state.stormed):
+                return INFINITY
+            time_ns += state.delay_ns + 8 * size_bytes / state.gbps
+        return time_ns if idle else time_ns + self.wait_ns(path, length)
+
     cdef int finish_message(self, int32_t slot, int64_t time_ns) except -1:
         cdef QueuePair* qp = &self.qps[slot]
         qp.finish_ns = time_ns
@@ -164,4 +196,7 @@ cdef class Engine:
         raise NotImplementedError
 
     cdef int on_probe(self, Header header, int32_t psn) except -1:
+        raise NotImplementedError
+
+    cdef double wait_ns(self, const int32_t* path, int32_t length) except -1:
         raise NotImplementedError

@@ -300,3 +300,13 @@ cdef class FlowEngine(Engine):
     cdef int on_probe(self, Header header, int32_t psn) except -1:
         cdef int32_t path[MAX_LINKS]
         return self.stamp(header, psn, 0, path, self.ecmp.walk(header, path), 0)
+
+    cdef double wait_ns(self, const int32_t* path, int32_t length) except -1:
+        """As `stamp` has it."""
+        cdef double total_ns = 0
+        cdef int32_t at
+        for at in range(length):
+            if self.traffic.loads[path[at]].is_paused:
+                return INFINITY
+            total_ns += 8 * self.traffic.loads[path[at]].queue_bytes / self.link_states[path[at]].gbps
+        return total_ns

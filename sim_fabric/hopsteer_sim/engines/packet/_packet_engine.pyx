@@ -369,3 +369,13 @@ cdef class PacketEngine(Engine):
         probe.time_ps, probe.psn, probe.wire_bytes, probe.path_at = self.now_ns * 1000, psn, PROBE_BYTES, path_at + 1
         self.add_trace(probe, header, 0, True)
         return forward(&self.net, self.paths[path_at], probe)
+
+    cdef double wait_ns(self, const int32_t* path, int32_t length) except -1:
+        """Behind what is queued now. How long a pause will last is not known."""
+        cdef double total_ps = 0
+        cdef const Port* port
+        cdef int32_t at
+        for at in range(length):
+            port = &self.net.ports[path[at]]
+            total_ps += port.queue_bytes * port.ps_per_byte + max(0, port.busy_until_ps - self.now_ns * 1000)
+        return total_ps / 1000
