@@ -52,6 +52,8 @@ class RunResult:
     skipped_ns: int
     workloads: list[WorkloadResult]
     moves_ns: list[int]
+    # Whether every assignment that `ideal` made had the least busiest link. None for other modes.
+    proved_optimal: bool | None
     findings: "list[Finding]"
     # These cover the time that was not skipped.
     counters: dict[str, int]

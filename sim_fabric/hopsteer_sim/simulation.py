@@ -17,6 +17,7 @@ from hopsteer_sim.scenario.workloads import BackgroundFlows
 from hopsteer_sim.stalls import StallWatch, find_cut
 from hopsteer_sim.steady import SteadySkipper
 from hopsteer_sim.steering import MODES
+from hopsteer_sim.steering.hopper import Hopper
 from hopsteer_sim.steering.ideal import Ideal
 from hopsteer_sim.steering.rehash import Rehash
 from hopsteer_sim.steering.steerer import Steerer
@@ -72,7 +73,7 @@ class Simulation:
             SteadySkipper(world, self.jobs, self.steerer, self._time_left_ns, sprays=steering == "spray")
         self._jobs_left = len(self.jobs)
         self._stalls = StallWatch(
-            world, self.jobs, self.faults, can_move=has_agents or steering in ("rehash", "spray")
+            world, self.jobs, self.faults, can_move=has_agents or steering in ("rehash", "hopper", "spray")
         )
 
     def _add_workload(self, index: int) -> Job | Background:
@@ -89,7 +90,7 @@ class Simulation:
         return job
 
     def _make_rival(self) -> Steerer:
-        rival = {"rehash": Rehash, "ideal": Ideal}.get(self._steering)
+        rival = {"rehash": Rehash, "hopper": Hopper, "ideal": Ideal}.get(self._steering)
         return rival(self.world) if rival else Steerer()
 
     def _make_agents(self, reports: "Reports | None") -> Steerer:
@@ -153,6 +154,7 @@ class Simulation:
             if not job.steps_left:
                 self._jobs_left -= 1
                 self.steerer.job_ended(job)
+            self.steerer.step_ended(job)
         timeline.fire_due()
 
     def _ending(self) -> Ending | None:
@@ -179,6 +181,7 @@ class Simulation:
             skipped_ns=world.timeline.skipped_ns,
             workloads=[_summarise(workload) for workload in self._workloads],
             moves_ns=self.steerer.moves_ns,
+            proved_optimal=self.steerer.proved_optimal,
             findings=self._controller.final_findings() if self._controller else [],
             counters={name: int(links[name].sum()) for name in counters} | {"resent_packets": resent},
             busiest_link_share=float(shares.max()),

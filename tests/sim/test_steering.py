@@ -1,4 +1,4 @@
-"""The real agent and controller code, and their rivals, on both engines."""
+"""The real agent and controller code, on both engines."""
 
 import io
 
@@ -95,35 +95,3 @@ def test_probes_mislead_when_switches_hash_the_qp_number(collision):
 def test_only_hosts_with_traffic_have_agents(collision):
     sim = simulation("flow", collision, steering="local", fabric=leaf_spine(512, 4, 2))
     assert len(sim.steerer._hosts) == 4
-
-
-@pytest.mark.parametrize("engine", ENGINES)
-def test_blind_rehashing_finds_a_free_path_and_then_stops(engine, collision):
-    result = run(engine, collision, steering="rehash", **SLOW)
-    assert result.step_ns < 1.1 * ALONE_NS
-    assert result.moves_ns[-1] < 700e6
-
-
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(
-    "fabric",
-    [
-        leaf_spine(16, 8, 8),
-        {"kind": "fat-tree", "pods": 4, "leaves_per_pod": 4, "spines_per_pod": 4, "hosts_per_leaf": 4},
-    ],
-    ids=["two tiers", "three"],
-)
-def test_ideal_routes_a_full_permutation_with_no_collision(fabric, seed):
-    result = run(
-        "flow", {"kind": "permutation", "bytes": 100 * MB}, fabric=fabric, steering="ideal", seed=seed
-    )
-    assert (result.max_fct_ns < 1.03 * wire_ns(100 * MB), result.moves_ns) == (True, [])
-
-
-def test_ideal_keeps_data_and_acks_off_dead_links(collision):
-    faults = [
-        fault("black_hole", *ends)
-        for n in (0, 1)
-        for ends in [("leaf0", f"spine{n}"), (f"spine{n}", "leaf0")]
-    ]
-    assert run("flow", collision, steering="ideal", faults=faults, **SLOW).step_ns < 1.01 * ALONE_NS

@@ -15,6 +15,7 @@ from hopsteer_sim.comparison import ModeResult
 _LOOKS = {
     "ecmp": ("#D55E00", "-"),
     "rehash": ("#E69F00", "-."),
+    "hopper": ("#999999", "-."),
     "local": ("#0072B2", "-"),
     "full": ("#56B4E9", "--"),
     "spray": ("#CC79A7", ":"),

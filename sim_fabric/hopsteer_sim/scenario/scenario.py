@@ -18,6 +18,7 @@ from hopsteer_sim.scenario.network import (
     TelemetrySettings,
     TransportSettings,
 )
+from hopsteer_sim.scenario.rivals import RivalSettings
 from hopsteer_sim.scenario.workloads import AnyJob, BackgroundFlows
 from hopsteer_topology import Fabric, TopologyError
 from hopsteer_topology.generators import AnyShape
@@ -47,6 +48,7 @@ class Scenario(Settings):
     telemetry: TelemetrySettings = Field(default_factory=TelemetrySettings.model_construct)
     control: ControlSettings = Field(default_factory=ControlSettings.model_construct)
     policy: PolicySettings = Field(default_factory=PolicySettings.model_construct)
+    rivals: RivalSettings = Field(default_factory=RivalSettings.model_construct)
     workload: Annotated[
         list[Annotated[AnyJob | BackgroundFlows, *by_kind("-")]], Field(max_length=4096), ONE_OR_MANY
     ] = []

@@ -1,3 +1,3 @@
 """The ways of choosing paths that a run can compare."""
 
-MODES = ("ecmp", "rehash", "local", "full", "spray", "ideal")
+MODES = ("ecmp", "rehash", "hopper", "local", "full", "spray", "ideal")

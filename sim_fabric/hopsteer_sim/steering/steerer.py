@@ -8,9 +8,13 @@ class Steerer:
 
     def __init__(self) -> None:
         self.moves_ns: list[int] = []
+        self.proved_optimal: bool | None = None
 
     def job_started(self, job: Job) -> None:
         pass
+
+    def step_ended(self, job: Job) -> None:
+        """For this instant, none of the job's QPs is sending."""
 
     def job_ended(self, job: Job) -> None:
         pass
