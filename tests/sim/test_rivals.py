@@ -114,7 +114,7 @@ def test_ideal_routes_a_full_permutation_with_no_collision(fabric, seed):
         "flow", {"kind": "permutation", "bytes": 100 * MB}, fabric=fabric, steering="ideal", seed=seed
     )
     assert (result.max_fct_ns < 1.03 * wire_ns(100 * MB), result.moves_ns) == (True, [])
-    assert result.proved_optimal
+    assert result.proved_optimal is True
 
 
 def test_ideal_keeps_data_and_acks_off_dead_links(collision):
@@ -176,7 +176,7 @@ def test_ideal_fills_both_ports_of_a_nic():
     fabric = {"kind": "dual-plane", "segments_per_pod": 2, "hosts_per_segment": 4, "spines_per_plane": 4}
     sim = simulation("flow", PERMUTATION | {"qps_per_peer": 2}, fabric=fabric, steering="ideal")
     result = sim.run()
-    assert result.proved_optimal
+    assert result.proved_optimal is True
     assert result.max_fct_ns < 1.05 * wire_ns(10 * MB, sim.world.fabric.link_gbps.min())
 
 

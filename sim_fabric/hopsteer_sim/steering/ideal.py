@@ -118,7 +118,7 @@ class Ideal(Steerer):
             np.maximum.at(widest, nodes, capacities)
             shares = np.bincount(nics, demands)[nics] / np.bincount(nodes, capacities)[nics]
             least = max(least, shares.max(), (demands / widest[nics]).max())
-        return least
+        return float(least)
 
     def _solve(self, qps: list[_Qp], searched: Problem) -> tuple[Problem, bool]:
         if sum(len(qp.ports_by_path) for qp in qps) > _MOST_EXACT_PATHS:
