@@ -9,12 +9,13 @@ class Steerer:
     def __init__(self) -> None:
         self.moves_ns: list[int] = []
         self.planned_moves = 0
+        self.proved_optimal: bool | None = None
 
     def job_started(self, job: Job) -> None:
         pass
 
     def step_ended(self, job: Job) -> None:
-        pass
+        """For this instant, none of the job's QPs is sending."""
 
     def job_ended(self, job: Job) -> None:
         pass
