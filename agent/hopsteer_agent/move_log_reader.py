@@ -39,6 +39,8 @@ class MoveLogReader:
     """Gives moves at their last stage, the latest first. It reads no further back than it is asked to."""
 
     def __init__(self, state_dir: Path) -> None:
+        if not state_dir.is_dir():
+            raise BadInputError(f"{state_dir}: no such folder")
         self.unreadable_lines = 0
         self._path = state_dir / MOVE_LOG_NAME
 

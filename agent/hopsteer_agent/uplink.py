@@ -58,6 +58,7 @@ class _Mail:
         self.plans: deque[Plan] = deque(maxlen=1)
         self.obeyed: deque[Orders] = deque(maxlen=1)
         self.offers: deque[Offer] = deque()
+        self.wants_offers = False
         self.has_offered = False
 
 
@@ -107,7 +108,7 @@ class Uplink:
             mail.obeyed.append(steering.scope.orders)
         while mail.plans:
             steering.take_plan(mail.plans.popleft(), now_ns)
-        if makes_offer and self.state == "connected" and not mail.offers:
+        if makes_offer and mail.wants_offers and not mail.offers:
             if not mail.has_offered:
                 steering.plans.start_afresh()
                 mail.has_offered = True
@@ -155,7 +156,7 @@ class Uplink:
             changed = False
             if message.HasField("welcome"):
                 log.info("controller %s: connected", self._address)
-                self.state = "connected"
+                self.state, self._mail.wants_offers = "connected", message.welcome.makes_plans
                 self._interval_ns = max(message.welcome.report_interval_ms, 10) * MS_NS
                 changed = self._directory.learn(keys=message.welcome.feedback_keys)
             elif message.HasField("receipt"):

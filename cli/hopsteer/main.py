@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from hopsteer.commands import agent, analyze, controller, demo, lab, links, sim, topology
+from hopsteer.commands import agent, analyze, controller, demo, lab, links, moves, rules, sim, topology
 from hopsteer_runtime.errors import HopsteerError
 
 
@@ -16,6 +16,11 @@ from hopsteer_runtime.errors import HopsteerError
         agent.agent,
         controller.controller,
         links.links,
+        moves.moves,
+        rules.freeze,
+        rules.unfreeze,
+        rules.canary,
+        rules.rules,
         lab.lab,
         sim.sim,
         topology.topology,

@@ -16,6 +16,7 @@ from hopsteer_runtime.textfile import read_text
 from hopsteer_runtime.units import SECOND_NS
 
 _MAX_REASON_LENGTH = 256
+_MOST_NAMED = 5
 _FORGET_AGENTS_AFTER_NS = 7 * 86_400 * SECOND_NS
 _NOTE_AGENTS_EVERY_NS = 3600 * SECOND_NS
 
@@ -80,11 +81,13 @@ class Rulebook:
         return Orders(frozen, canary)
 
     def change(self, add: Sequence[Rule], remove: Sequence[Rule], now_ns: int) -> list[str]:
-        """Returns the agents whose orders have changed. It raises LookupError or ValueError, or does it all."""
+        """Returns the agents with new orders. It does it all, or raises LookupError or ValueError."""
         rules = dict(self._rules)
         for key in dict.fromkeys(map(_key, remove)):
             if rules.pop(key, None) is None:
-                raise LookupError(f"there is no {key[0]} of host {key[1]!r:.80} and job {key[2]!r:.80}")
+                others = [_describe(other) for other in self._rules if other[0] is key[0]]
+                listed = "; ".join(others[:_MOST_NAMED] + ["more"] * (len(others) > _MOST_NAMED)) or "none"
+                raise LookupError(f"there is no {key[0]} of {_describe(key)}. In force: {listed}")
         for rule in map(_checked, add):
             earlier = rules.get(_key(rule), replace(rule, since_ns=now_ns))
             rules[_key(rule)] = replace(earlier, reason=rule.reason or earlier.reason)
@@ -127,6 +130,11 @@ class Rulebook:
 
 def _key(rule: Rule) -> _Key:
     return rule.kind, rule.host, rule.job
+
+
+def _describe(key: _Key) -> str:
+    parts = [f"{noun} {text:.80}" for noun, text in (("host", key[1]), ("job", key[2])) if text != "*"]
+    return " and ".join(parts) or "the whole fleet"
 
 
 def _checked(rule: Rule) -> Rule:

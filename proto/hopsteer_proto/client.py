@@ -14,6 +14,8 @@ from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_proto.v1.controller_pb2_grpc import FabricServiceStub
 from hopsteer_runtime.errors import HopsteerError
 
+_UNREACHABLE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+
 
 class ControllerError(HopsteerError):
     """The controller could not be reached, or refused the call."""
@@ -21,6 +23,10 @@ class ControllerError(HopsteerError):
     def __init__(self, message: str, code: grpc.StatusCode) -> None:
         super().__init__(message)
         self.code = code
+
+    @property
+    def is_unreachable(self) -> bool:
+        return self.code in _UNREACHABLE
 
 
 class Client:
@@ -95,8 +101,7 @@ class Client:
         try:
             return method(request, metadata=bearer(self._token), timeout=self._timeout_s)
         except grpc.RpcError as error:
-            unreachable = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
-            problem = "did not answer" if unreachable else "refused"
+            problem = "did not answer" if error.code() in _UNREACHABLE else "refused"
             raise ControllerError(
                 f"the controller at {self._address} {problem}: {error.details()}", error.code()
             ) from None

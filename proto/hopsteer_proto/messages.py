@@ -107,7 +107,7 @@ def agent_status_from_message(message: pb.AgentStatus) -> AgentStatus:
 
 
 def _evidence_fields(evidence: Evidence | None) -> dict[str, Any] | None:
-    return evidence and vars(evidence) | {"links": [link._asdict() for link in evidence.links]}
+    return vars(evidence) | {"links": [link._asdict() for link in evidence.links]} if evidence else None
 
 
 def _evidence_from_message(message: pb.Evidence) -> Evidence | None:
@@ -154,7 +154,8 @@ def move_from_message(message: pb.Move) -> Move:
 
 
 def rule_to_message(rule: Rule) -> pb.Rule:
-    return pb.Rule(**vars(rule) | {"kind": f"RULE_KIND_{rule.kind.name}"})
+    fields: dict[str, Any] = vars(rule) | {"kind": f"RULE_KIND_{rule.kind.name}"}
+    return pb.Rule(**fields)
 
 
 def rule_from_message(message: pb.Rule) -> Rule:

@@ -23,7 +23,9 @@ def describe_evidence(evidence: Evidence, name: Callable[[Link], str] = str) -> 
 
 
 def evidence_json(evidence: Evidence | None) -> dict[str, object] | None:
-    return evidence and vars(evidence) | {"links": [link.to_json() for link in evidence.links]}
+    if evidence is None:
+        return None
+    return vars(evidence) | {"links": [link.to_json() for link in evidence.links]}
 
 
 def move_json(move: Move) -> dict[str, object]:

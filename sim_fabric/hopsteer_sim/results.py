@@ -52,6 +52,7 @@ class RunResult:
     skipped_ns: int
     workloads: list[WorkloadResult]
     moves_ns: list[int]
+    planned_moves: int
     # Whether every assignment that `ideal` made had the least busiest link. None for other modes.
     proved_optimal: bool | None
     findings: "list[Finding]"

@@ -156,7 +156,6 @@ class Simulation:
             else:
                 self._jobs_left -= 1
                 self.steerer.job_ended(job)
-            self.steerer.step_ended(job)
         timeline.fire_due()
 
     def _ending(self) -> Ending | None:
@@ -183,6 +182,7 @@ class Simulation:
             skipped_ns=world.timeline.skipped_ns,
             workloads=[_summarise(workload) for workload in self._workloads],
             moves_ns=self.steerer.moves_ns,
+            planned_moves=self.steerer.planned_moves,
             proved_optimal=self.steerer.proved_optimal,
             findings=self._controller.final_findings() if self._controller else [],
             counters={name: int(links[name].sum()) for name in counters} | {"resent_packets": resent},

@@ -25,13 +25,14 @@ def merge_all(summaries: Sequence[QpSummary]) -> QpSummary:
         return summaries[0]
     columns = dict(zip(QpSummary._fields, zip(*summaries, strict=True), strict=True))
     weights = columns["samples"]
+    counts: dict[str, Any] = {name: sum(columns[name]) for name in _COUNTS}
     return summaries[-1]._replace(
         first_ns=min(columns["first_ns"]),
         last_ns=max(columns["last_ns"]),
         lost=_sum(columns["lost"]),
         sending_bps=_mean(columns["sending_bps"], weights),
         hops=tuple([_merge_hops(hops, weights) for hops in zip(*columns["hops"], strict=False)]),
-        **{name: sum(columns[name]) for name in _COUNTS},
+        **counts,
     )
 
 
@@ -66,4 +67,5 @@ def _mean(values: _Column, weights: _Column) -> int | None:
     if not values:
         return None
     total = sum(weights)
-    return int(round(sum(map(mul, values, weights)) / total if total else values[-1]))
+    mean: float = sum(map(mul, values, weights)) / total if total else values[-1]
+    return round(mean)

@@ -4,8 +4,8 @@ from random import Random
 import pytest
 
 from hopsteer_agent.steering.engine import RegistrationError, Steering
-from hopsteer_agent.steering.policy import Stay
 from hopsteer_agent.steering.settings import PolicySettings
+from hopsteer_agent.steering.stays import Stay
 from hopsteer_telemetry import HopSummary, Link, QpKey, QpSummary
 from tests.support.toy_fabric import ToyFabric, uplink
 

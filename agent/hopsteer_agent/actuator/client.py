@@ -56,7 +56,7 @@ class ActuatorClient:
         return qp
 
     def idle(self, qp: QpKey, *, for_ms: float = 0) -> None:
-        """Says that the QP has nothing in flight, and for how long if that is known. Keep polling meanwhile."""
+        """Says that the QP has nothing in flight, and for how long if known. Keep polling meanwhile."""
         if not 0 <= for_ms <= 86_400_000:
             raise ValueError("for_ms must be from 0 to a day")
         # An agent that predates the message would take it for an error.

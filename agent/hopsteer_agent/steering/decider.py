@@ -4,14 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from hopsteer_agent.steering.agenda import Agenda
+from hopsteer_agent.steering.by_load import Sidestep
 from hopsteer_agent.steering.moves import Moves
 from hopsteer_agent.steering.path_map import Route
-from hopsteer_agent.steering.policy import Policy, Stay
+from hopsteer_agent.steering.policy import Policy
 from hopsteer_agent.steering.prober import Prober
 from hopsteer_agent.steering.qp_table import Lease, QpEntry, Standing
 from hopsteer_agent.steering.scope import Scope
 from hopsteer_agent.steering.settings import PolicySettings
-from hopsteer_agent.steering.stays import stay_event
+from hopsteer_agent.steering.stays import Stay, stay_event
 from hopsteer_agent.steering.trouble import Trouble
 from hopsteer_proto.plans import FULL_LOAD
 from hopsteer_proto.records import Evidence, Move
@@ -159,7 +160,8 @@ class Decider:
             self._stay(entry, reason, evidence, now_ns)
             self._look_again(entry, evidence, Stay.FROZEN, now_ns)
             return
-        choice = self._policy.choose(entry, route, evidence, now_ns)
+        chosen = self._policy.choose(entry, route, evidence, now_ns)
+        choice = chosen.route if isinstance(chosen, Sidestep) else chosen
         entry.trouble_is_shared = choice is Stay.SHARED
         if entry.standing is Standing.NEWCOMER:
             entry.standing = Standing.UNPROVEN  # its haste is good for one decision
@@ -170,7 +172,7 @@ class Decider:
             if entry.lease_at(now_ns):
                 entry.lease, route.shunned_until_ns = None, now_ns + _SHUN_FOR_NS
             entry.fruitless_looks = 0
-            self._moves.request(entry, choice, evidence, now_ns)
+            self._moves.request(entry, choice, evidence, now_ns, is_sidestep=isinstance(chosen, Sidestep))
         else:
             reason = Stay.NO_BUDGET if isinstance(choice, Route) else choice
             self._stay(entry, reason, evidence, now_ns)

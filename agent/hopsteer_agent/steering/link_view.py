@@ -9,8 +9,8 @@ from hopsteer_telemetry import HopSummary, Link, Path
 MAX_LINKS = 65_536
 
 _QUEUE_SMOOTHING_NS = 20 * MS_NS
-# Rates swing with a job's steps, so they take longer to tell than queues.
-RATE_SMOOTHING_NS = 120 * MS_NS
+# Short, because a stale load sends a QP to a link that another has just taken.
+RATE_SMOOTHING_NS = 10 * MS_NS
 _RATE_LIFETIME_NS = 400 * MS_NS
 _LEAST_WEIGHT_NS = 2 * MS_NS
 _RISE = 1.02
@@ -91,6 +91,9 @@ class LinkRecord:
         self.clean_run = 0 if lost > 0 else self.clean_run + packets
         if self.clean_run * self.suspected_loss_ratio >= _CLEARING_EXPECTED_LOSSES:
             self.suspected_loss_ratio = 0.0
+
+
+Links = tuple[LinkRecord, ...]
 
 
 class LinkView:

@@ -42,6 +42,7 @@ class _Move:
     target: Route
     to_port: int
     is_undo: bool
+    is_sidestep: bool
     plan_epoch: int | None
     requested_ns: int
     deadline_ns: int
@@ -75,6 +76,7 @@ class Moves:
         now_ns: int,
         *,
         undo_to_port: int | None = None,
+        is_sidestep: bool = False,
         plan_epoch: int | None = None,
     ) -> None:
         assert entry.route is not None
@@ -90,6 +92,7 @@ class Moves:
             target=target,
             to_port=to_port,
             is_undo=is_undo,
+            is_sidestep=is_sidestep,
             plan_epoch=plan_epoch,
             requested_ns=now_ns,
             deadline_ns=now_ns + _ANSWER_WITHIN_NS,
@@ -99,9 +102,8 @@ class Moves:
             record.resting_until_ns = now_ns + _RESTING_PATIENCES * self._settings.patience_ms * MS_NS
         entry.place(target, entry.rate_bps)  # at once, so that this host's next move picks another path
         self._actions().set_ports.append(SetPort(move.move_id, entry.qp, to_port))
-        self._log(
-            move, Stage.REQUESTED, "undoing a move that did harm" if is_undo else evidence.signal, now_ns
-        )
+        reason = "undoing a move that did harm" if is_undo else "sidestep" if is_sidestep else evidence.signal
+        self._log(move, Stage.REQUESTED, reason, now_ns)
 
     def acknowledge(self, qp: QpKey, move_id: int, error: str | None, now_ns: int) -> None:
         move = self.in_flight.get(qp)
@@ -203,7 +205,7 @@ class Moves:
         forgiven = (
             max(0, move.requested_ns - max(hold.until_ns, hold.pause_until_ns)) // _FORGIVE_A_MOVE_AFTER_NS
         )
-        hold.moves = max(0, hold.moves - forgiven) + (move.plan_epoch is None)
+        hold.moves = max(0, hold.moves - forgiven) + (move.plan_epoch is None and not move.is_sidestep)
         doublings = max(0, hold.moves - _FREE_MOVES)
         hold.until_ns = now_ns + self._hold_down_ns(doublings)
         if doublings and move.evidence.signal == "queue" and move.evidence.link_bps is None:

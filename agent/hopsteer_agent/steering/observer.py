@@ -107,7 +107,7 @@ class Observer:
         route = self._learn(entry.paths, summary, entry, now_ns)
         if not summary.current or summary.cnps == summary.packets > 0:
             return
-        entry.seen_ns = now_ns
+        entry.first_seen_ns, entry.seen_ns = entry.first_seen_ns or now_ns, now_ns
         if not self._moves.note_port(entry, summary.udp_sport, now_ns):
             return
         if entry.registered and not entry.confirmed and entry.udp_sport != summary.udp_sport:

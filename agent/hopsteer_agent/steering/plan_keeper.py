@@ -111,5 +111,5 @@ def _offered(entry: QpEntry, now_ns: int) -> OfferedQp:
     lease = entry.lease_at(now_ns)
     # The next plan must build on the moves that this one still has to make.
     path = lease.assignment.path if lease and not lease.is_followed else entry.route.path
-    troubled, entry.was_troubled = entry.was_troubled, False
+    troubled, entry.was_troubled, entry.offered_ns = entry.was_troubled, False, now_ns
     return OfferedQp(entry.qp, entry.job, path, troubled)

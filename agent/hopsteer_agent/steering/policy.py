@@ -8,13 +8,14 @@ just full, so the QP tries paths that have no queue.
 """
 
 from collections.abc import Iterator
-from enum import StrEnum
 from random import Random
 
-from hopsteer_agent.steering.link_view import LinkRecord
+from hopsteer_agent.steering.by_load import LoadChooser, Sidestep
+from hopsteer_agent.steering.link_view import LinkRecord, Links
 from hopsteer_agent.steering.path_map import Route
 from hopsteer_agent.steering.qp_table import QpEntry, Standing
 from hopsteer_agent.steering.settings import PolicySettings
+from hopsteer_agent.steering.stays import Stay
 from hopsteer_agent.steering.trouble import Trouble
 from hopsteer_proto.records import Evidence
 from hopsteer_runtime.units import MS_NS, SECOND_NS
@@ -23,8 +24,6 @@ from hopsteer_runtime.units import MS_NS, SECOND_NS
 _DRAINING_SHARE = 0.9
 # A link that queued lately is not idle.
 _BUSY_MEMORY_NS = 2 * SECOND_NS
-# One probe can fall between two steps of a job, so a queue that any of the last few met still counts.
-_QUEUE_MEMORY_PATIENCES = 3
 _LOAD_STEPS = 16
 _FRESH_NS = 250 * MS_NS
 # When a move lands on a taken link, the newcomer should try again while the QP that was there sits
@@ -32,24 +31,8 @@ _FRESH_NS = 250 * MS_NS
 _PATIENCES = {Standing.NEWCOMER: 0.0, Standing.UNPROVEN: 2.0, Standing.SETTLED: 4.0}
 # Two newcomers can meet, and would then go from link to link in step.
 _NEWCOMER_STAYS = 0.2
-# Loads are known far better than queues, so they need only this part of the margin.
-_LOAD_MARGIN_SHARE = 0.25
-
-_Links = tuple[LinkRecord, ...]
-
-
-class Stay(StrEnum):
-    """Reasons not to move."""
-
-    SHARED = "every path shares the trouble"
-    DRAINING = "the queue is already draining"
-    RESTING = "another QP of this host has just left or joined the link"
-    EXPLORING = "probes have not yet found another path"
-    NO_BETTER_PATH = "no path is better by the margin"
-    LOST_THE_DRAW = "left to the other QPs on the link"
-    NO_BUDGET = "the budget of moves is spent"
-    FROZEN = "steering is frozen"
-    BAD_PLAN = "the planned path is suspect or unknown"
+# Byte counters show a sharer's move at once, so there is less to wait for.
+_SETTLED_PATIENCES_BY_LOAD = 0.4
 
 
 class Policy:
@@ -58,6 +41,7 @@ class Policy:
         self._patience_ns = settings.patience_ms * MS_NS
         self._trouble = trouble
         self._rng = rng
+        self._by_load = LoadChooser(settings, trouble, rng)
 
     def note_calm(self, entry: QpEntry, now_ns: int) -> None:
         entry.calm_since_ns = entry.calm_since_ns or now_ns
@@ -67,9 +51,18 @@ class Policy:
     def wait_ns(self, entry: QpEntry) -> int:
         """How long congestion must last before a decision, since bursts pass."""
         # Uneven waits let one sharer's move show before the next sharer decides.
-        return int(self._patience_ns * _PATIENCES[entry.standing] * (1 + self._rng.random()))
+        patiences = _PATIENCES[entry.standing]
+        if (
+            entry.standing is Standing.SETTLED
+            and entry.route
+            and entry.route.links[0].foreign_bps is not None
+        ):
+            patiences = _SETTLED_PATIENCES_BY_LOAD
+        return int(self._patience_ns * patiences * (1 + self._rng.random()))
 
-    def choose(self, entry: QpEntry, route: Route, evidence: Evidence, now_ns: int) -> Route | Stay:
+    def choose(
+        self, entry: QpEntry, route: Route, evidence: Evidence, now_ns: int
+    ) -> Route | Sidestep | Stay:
         unavoidable = entry.paths.unavoidable_links(route)
         others = list(self._fresh_routes(entry, route, unavoidable, now_ns))
         suspects = sum(record not in unavoidable for record in route.suspects)
@@ -84,16 +77,16 @@ class Policy:
         if now_ns < record.resting_until_ns and entry.standing is not Standing.NEWCOMER:
             return Stay.RESTING
         safe = [(other, links) for other, links in others if _count_suspects(links) <= suspects]
-        load = self._load(tuple(r for r in route.links if r not in unavoidable), entry)
-        loads = [(self._load(links, entry), other, links) for other, links in safe] if load else []
-        known = [(other_load, other, links) for other_load, other, links in loads if other_load]
-        if load and known:
-            return self._choose_by_load(route, load, known, now_ns)
-        return self._choose_by_queue(entry, record, safe, evidence, now_ns) or self._why_none(entry, others)
+        avoidable = tuple(r for r in route.links if r not in unavoidable)
+        return (
+            self._by_load.choose(entry, avoidable, record, safe, now_ns)
+            or self._choose_by_queue(entry, record, safe, evidence, now_ns)
+            or self._why_none(entry, others)
+        )
 
     def _fresh_routes(
         self, entry: QpEntry, route: Route, unavoidable: set[LinkRecord], now_ns: int
-    ) -> Iterator[tuple[Route, _Links]]:
+    ) -> Iterator[tuple[Route, Links]]:
         oldest_ns = now_ns - max(_FRESH_NS, 2 * self._patience_ns)
         for other in entry.paths.by_port.values():
             links = tuple([record for record in other.links if record not in unavoidable])
@@ -101,47 +94,16 @@ class Policy:
                 if min(record.seen_ns for record in links) >= oldest_ns:
                     yield other, links
 
-    def _why_none(self, entry: QpEntry, fresh: list[tuple[Route, _Links]]) -> Stay:
+    def _why_none(self, entry: QpEntry, fresh: list[tuple[Route, Links]]) -> Stay:
         if fresh:
             return Stay.NO_BETTER_PATH
         return Stay.SHARED if entry.paths.explored and len(entry.paths.by_port) < 2 else Stay.EXPLORING
-
-    def _load(self, links: _Links, entry: QpEntry) -> float | None:
-        """Of the links with this QP on them. The busiest counts most, and a second busy one also harms."""
-        total = 0.0
-        for record in links:
-            rivals_bps = self._trouble.rivals_bps(record, entry)
-            if rivals_bps is None or not record.speed_bps:
-                return None
-            total += ((rivals_bps + entry.rate_bps) / record.speed_bps) ** 3
-        return float(total ** (1 / 3))
-
-    def _queued_lately(self, record: LinkRecord, now_ns: int) -> bool:
-        return record.congested_within(_QUEUE_MEMORY_PATIENCES * self._patience_ns, now_ns)
-
-    def _choose_by_load(
-        self, route: Route, load: float, others: list[tuple[float, Route, _Links]], now_ns: int
-    ) -> Route | Stay:
-        most = load * (1 - _LOAD_MARGIN_SHARE * self._settings.margin)
-        # A little noise leaves near ties to chance, so that hosts with the same view spread out.
-        ranked = [
-            (other_load * (1 + 0.1 * self._rng.random()), other_load, other)
-            for other_load, other, links in others
-            # A paused link carries little, and is no refuge.
-            if other_load <= most
-            and not any(self._queued_lately(r, now_ns) for r in links if r not in route.links)
-        ]
-        if not ranked:
-            return Stay.NO_BETTER_PATH
-        _, best_load, best = min(ranked, key=lambda item: item[0])
-        # Sharers see the same loads at the same time. The smaller the gap, the fewer of them should cross it.
-        return Stay.LOST_THE_DRAW if self._rng.random() < (best_load / load) ** 2 else best
 
     def _choose_by_queue(
         self,
         entry: QpEntry,
         record: LinkRecord,
-        others: list[tuple[Route, _Links]],
+        others: list[tuple[Route, Links]],
         evidence: Evidence,
         now_ns: int,
     ) -> Route | Stay | None:
@@ -159,7 +121,7 @@ class Policy:
             (other, links)
             for other, links in others
             if max(self._trouble.contention(links, entry)) <= most
-            and not any(self._queued_lately(r, now_ns) for r in links)
+            and not any(self._trouble.queued_lately(r, now_ns) for r in links)
         ]
         target = self._least_busy(entry, better, now_ns)
         # If all k sharers left, they would only collide elsewhere.
@@ -169,8 +131,8 @@ class Policy:
             return Stay.LOST_THE_DRAW
         return target
 
-    def _least_busy(self, entry: QpEntry, others: list[tuple[Route, _Links]], now_ns: int) -> Route | None:
-        def rank(item: tuple[Route, _Links]) -> tuple[int, int, int, float]:
+    def _least_busy(self, entry: QpEntry, others: list[tuple[Route, Links]], now_ns: int) -> Route | None:
+        def rank(item: tuple[Route, Links]) -> tuple[int, int, int, float]:
             links = item[1]
             load = max(_load_in_qps(record, entry.rate_bps, now_ns) for record in links)
             contention = max(self._trouble.contention(links, entry))
@@ -180,7 +142,7 @@ class Policy:
         return min(others, key=rank)[0] if others else None
 
 
-def _count_suspects(links: _Links) -> int:
+def _count_suspects(links: Links) -> int:
     return sum(record.suspected_loss_ratio > 0 for record in links)
 
 

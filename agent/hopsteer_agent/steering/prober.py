@@ -13,7 +13,7 @@ from hopsteer_runtime.units import MS_NS, SECOND_NS
 # Vendors' calls to move a QP accept only the dynamic range.
 FIRST_PORT, LAST_PORT = 49_152, 65_535
 
-_URGENT_INTERVAL_NS = 40 * MS_NS
+_URGENT_INTERVAL_NS = 30 * MS_NS
 _ROUTINE_INTERVAL_NS = SECOND_NS
 _SEARCH_FOR_NS = 500 * MS_NS
 _ROUTINE_SHARE = 0.2
@@ -36,7 +36,7 @@ class _Target:
     queue_pairs: int = 0
     urgent_until_ns: int = 0
     due_ns: int = 0
-    # Ports of QPs that no telemetry has shown, such as those that only acknowledge; and their unanswered probes.
+    # Ports of QPs that no telemetry has shown, such as those that only acknowledge; and their silences.
     unseen_ports: dict[int, int] = field(default_factory=dict)
     next_psns: dict[int, int] = field(default_factory=dict)
     new_ports: deque[int] = field(default_factory=lambda: deque(maxlen=_MAX_UNANSWERED_NEW_PORTS))

@@ -14,6 +14,7 @@ NOT_REGISTERED = "no job has registered it"
 
 _IDLE_AFTER_NS = 10 * SECOND_NS
 _FORGET_AFTER_NS = 60 * SECOND_NS
+_PLANNER_GONE_AFTER_NS = 5 * SECOND_NS
 _SENDING_SMOOTHING_NS = 30 * MS_NS
 _STEADY_SHARE = 0.9
 _MUCH_SLOWER_SHARE = 0.8
@@ -82,6 +83,8 @@ class QpEntry:
     rate_bps: float = 0.0
     # On its present path, with the job's pauses left out.
     sending_bps: float | None = None
+    # Since it was registered.
+    first_seen_ns: int = 0
     seen_ns: int | None = None
     packets: int = 0
     lost: int | None = None
@@ -96,6 +99,7 @@ class QpEntry:
     # Since the last offer to the planner.
     was_troubled: bool = False
     lease: Lease | None = None
+    offered_ns: int | None = None
     # When its job last said that it was idle, and until when.
     idle_ns: int | None = None
     idle_until_ns: int = 0
@@ -115,12 +119,15 @@ class QpEntry:
         is_slower = (self.sending_bps or 0.0) < _MUCH_SLOWER_SHARE * self.hold.paused_at_bps
         return max(self.hold.until_ns, 0 if is_slower else self.hold.pause_until_ns)
 
+    def has_planner(self, now_ns: int) -> bool:
+        return self.offered_ns is not None and now_ns - self.offered_ns < _PLANNER_GONE_AFTER_NS
+
     def lease_at(self, now_ns: int) -> Lease | None:
         return self.lease if self.lease and now_ns < self.lease.expires_ns else None
 
     def forget_decisions(self) -> None:
         self.hold, self.loss_hold, self.lease, self.idle_ns = Hold(), Hold(), None, None
-        self.fruitless_looks = self.look_after_ns = 0
+        self.fruitless_looks = self.look_after_ns = self.first_seen_ns = 0
 
     def take_rates(self, route: Route | None, summary: QpSummary) -> None:
         span_ns, rate_bps, sending_bps = (

@@ -4,6 +4,8 @@ A lasting trouble brings the same decision many times a second, and would wash t
 the log. So repeats are counted, and logged at growing intervals.
 """
 
+from enum import StrEnum
+
 from hopsteer_agent.steering.path_map import Route
 from hopsteer_agent.steering.qp_table import QpEntry, Repeats
 from hopsteer_proto.records import Evidence, Move, Stage
@@ -11,6 +13,20 @@ from hopsteer_runtime.units import SECOND_NS
 
 _FIRST_INTERVAL_NS = 10 * SECOND_NS
 _LONGEST_INTERVAL_NS = 600 * SECOND_NS
+
+
+class Stay(StrEnum):
+    """Reasons not to move."""
+
+    SHARED = "every path shares the trouble"
+    DRAINING = "the queue is already draining"
+    RESTING = "another QP of this host has just left or joined the link"
+    EXPLORING = "probes have not yet found another path"
+    NO_BETTER_PATH = "no path is better by the margin"
+    LOST_THE_DRAW = "left to the other QPs on the link"
+    NO_BUDGET = "the budget of moves is spent"
+    FROZEN = "steering is frozen"
+    BAD_PLAN = "the planned path is suspect or unknown"
 
 
 def stay_event(

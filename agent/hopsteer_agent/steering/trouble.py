@@ -4,6 +4,7 @@ from hopsteer_agent.steering.link_view import LinkRecord
 from hopsteer_agent.steering.qp_table import QpEntry
 from hopsteer_agent.steering.settings import PolicySettings
 from hopsteer_proto.records import Evidence
+from hopsteer_runtime.units import MS_NS
 
 # HPCC holds a busy link at 95% with no queue, so a nearly full link counts as contended once
 # other traffic has this much of it.
@@ -11,12 +12,15 @@ _FULL_SHARE = 0.9
 _RIVAL_SHARE = 0.3
 # A NIC that is sending this fast is not being held back, whoever else is on its links.
 _UNHINDERED_SHARE = 0.8
+# One probe can fall between two steps of a job, so a queue that any of the last few met still counts.
+_QUEUE_MEMORY_PATIENCES = 3
 
 
 class Trouble:
     def __init__(self, settings: PolicySettings) -> None:
         self._queue_bytes = settings.queue_bytes
         self._loss_ratio = settings.loss_ratio
+        self._queue_memory_ns = _QUEUE_MEMORY_PATIENCES * settings.patience_ms * MS_NS
 
     def of(self, entry: QpEntry) -> Evidence | None:
         route = entry.route
@@ -64,6 +68,9 @@ class Trouble:
                 if rivals_bps + entry.rate_bps >= _FULL_SHARE * room_bps:
                     figures[index] = max(figures[index], rivals_bps / (_RIVAL_SHARE * room_bps))
         return figures
+
+    def queued_lately(self, record: LinkRecord, now_ns: int) -> bool:
+        return record.congested_within(self._queue_memory_ns, now_ns)
 
     @staticmethod
     def rivals_bps(record: LinkRecord, entry: QpEntry) -> float | None:

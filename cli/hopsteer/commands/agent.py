@@ -3,14 +3,21 @@ from typing import Any
 
 import click
 
-from hopsteer.commands.options import PATH, all_flag, ca_file_flag, check_flag, config_flag, json_flag, one_of
+from hopsteer.commands.options import (
+    PATH,
+    all_flag,
+    ca_file_flag,
+    check_flag,
+    config_flag,
+    json_flag,
+    one_of,
+    run_dir_flag,
+)
 from hopsteer_agent.defaults import RUN_DIR
 
-_run_dir_flag = click.option(
-    "--run-dir", type=PATH, metavar="DIR", show_default=str(RUN_DIR), help="Holds the sockets."
-)
 _SETTINGS_KEYS = {
     "address": "addresses",
+    "canary_job": "canary_jobs",
     "interface": "capture.interfaces",
     "capture": "capture.enabled",
     "controller": "controller.address",
@@ -27,8 +34,12 @@ _SETTINGS_KEYS = {
 )
 @config_flag
 @click.option(
-    "--mode", type=one_of("shadow", "active"), show_default="shadow", help="Shadow only logs its moves."
+    "--mode",
+    type=one_of("shadow", "canary", "active"),
+    show_default="shadow",
+    help="Shadow only logs its moves; canary makes those that a canary covers.",
 )
+@click.option("--canary-job", multiple=True, metavar="PATTERN", help="A job label to steer in canary mode.")
 @click.option("--name", show_default="the host name", help="This agent's name.")
 @click.option("--interface", multiple=True, metavar="NAME", help="Capture only here; repeat for more.")
 @click.option("--address", multiple=True, metavar="IP", help="A NIC address of this host; repeat for more.")
@@ -37,7 +48,7 @@ _SETTINGS_KEYS = {
 @click.option("--token-file", type=PATH, metavar="FILE", help="A copy of agent.token.")
 @ca_file_flag
 @click.option("--feedback-listen", metavar="IP:PORT", help="Where to take feedback.")
-@_run_dir_flag
+@run_dir_flag
 @click.option("--state-dir", type=PATH, metavar="DIR", help="Holds the move log and the cached directory.")
 @click.option("--seed", type=int, help="Fixes the policy's random draws, for experiments.")
 @check_flag
@@ -63,7 +74,7 @@ def agent(context: click.Context, /, config: Path | None, check: bool, **flags: 
 
 @agent.command()
 @config_flag
-@_run_dir_flag
+@run_dir_flag
 @all_flag
 @json_flag
 def status(config: Path | None, run_dir: Path | None, show_all: bool, as_json: bool) -> None:

@@ -5,9 +5,23 @@ from pathlib import Path
 
 import click
 
+from hopsteer_agent.defaults import RUN_DIR
+from hopsteer_proto.defaults import check_pattern
+
 # Whoever opens a path reports what is wrong with it, in one line.
 PATH = click.Path(path_type=Path, readable=False)
 
+
+def pattern(text: str) -> str:
+    """click takes the word for its help from this name."""
+    return check_pattern(text)
+
+
+PATTERN = click.types.FuncParamType(pattern)
+
+run_dir_flag = click.option(
+    "--run-dir", type=PATH, metavar="DIR", show_default=str(RUN_DIR), help="Holds the agent's sockets."
+)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 all_flag = click.option("--all", "show_all", is_flag=True, help="List every row, and not only the worst.")
 config_flag = click.option("--config", type=PATH, metavar="FILE", help="A TOML file. Flags win over it.")

@@ -5,6 +5,7 @@ from typing import Any
 from rich.text import Text
 
 from hopsteer.views.paths import format_path
+from hopsteer.views.rules import describe_scope
 from hopsteer.views.tables import Cell, make_console, print_table
 from hopsteer_runtime.units import count_of, format_bytes, format_rate
 from hopsteer_telemetry import Link
@@ -54,8 +55,13 @@ def print_status(status: dict[str, Any], *, show_all: bool) -> None:
     )
     console.print(
         f"Agent {status['name']}, {status['mode']} mode, sending on {count_of(len(queue_pairs), 'QP')}. "
-        f"Controller: {status['controller'] or 'none set'}.\n"
+        f"Controller: {status['controller'] or 'none set'}."
     )
+    for line in describe_scope(status):
+        console.print(line)
+    if status.get("plan_epoch"):
+        console.print(f"Keeping to plan {status['plan_epoch']}.")
+    console.print()
     if queue_pairs:
         print_table(
             console, _HEADINGS, [_row(qp) for qp in (queue_pairs if show_all else queue_pairs[:_MAX_ROWS])]

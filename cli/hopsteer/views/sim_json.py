@@ -51,6 +51,7 @@ def run_json(result: RunResult) -> dict[str, object]:
         "iteration_us": workloads[result.workloads.index(result.leading[0])]["iteration_us"],
         "moves": len(result.moves_ns),
         "last_move_us": _us(max(result.moves_ns, default=None)),
+        "planned_moves": result.planned_moves,
         "proved_optimal": result.proved_optimal,
         "findings": [finding_json(finding) for finding in result.findings],
         "isolated": [],

@@ -79,4 +79,4 @@ class Offerer:
 
 
 def is_named(path: Path) -> bool:
-    return all([link.switch_id is not None for link in path])
+    return None not in [link.switch_id for link in path]

@@ -88,12 +88,12 @@ def _demands(movables: Sequence[Movable], fixed: Sequence[tuple[QpKey, Flow]], c
     rows += [(qp, flow, flow.is_queued, flow.links[-1], 1) for qp, flow in fixed]
     nics: dict[str, int] = {}
 
-    def numbered(side: int) -> Ints:
-        return np.array([nics.setdefault(row[0][side], len(nics)) for row in rows])
+    def numbered(addresses: list[str]) -> Ints:
+        return np.array([nics.setdefault(address, len(nics)) for address in addresses])
 
     return estimate_demands(
-        src=numbered(0),
-        dst=numbered(1),
+        src=numbered([row[0].src for row in rows]),
+        dst=numbered([row[0].dst for row in rows]),
         mean_bps=np.array([row[1].mean_bps for row in rows]),
         sending_bps=np.array([row[1].sending_bps for row in rows]),
         is_held=np.array([row[2] for row in rows]),

@@ -54,6 +54,7 @@ async def _build_server(settings: ControllerSettings, state: State) -> grpc.aio.
     welcome = pb.Welcome(
         report_interval_ms=settings.period_ms // 2,  # so that no period misses an agent
         feedback_keys=read_or_create_secrets(settings.state_dir / "feedback.key"),
+        makes_plans=settings.plan,
     )
     server = grpc.aio.server(options=SERVER_OPTIONS)
     pb_grpc.add_AgentServiceServicer_to_server(AgentService(state, welcome), server)

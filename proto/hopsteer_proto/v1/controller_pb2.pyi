@@ -230,7 +230,10 @@ class Welcome(_message.Message):
 
     REPORT_INTERVAL_MS_FIELD_NUMBER: _builtins.int
     FEEDBACK_KEYS_FIELD_NUMBER: _builtins.int
+    MAKES_PLANS_FIELD_NUMBER: _builtins.int
     report_interval_ms: _builtins.int
+    makes_plans: _builtins.bool
+    """Agents send offers only if it does."""
     @_builtins.property
     def feedback_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first signs feedback; all are accepted."""
@@ -240,10 +243,11 @@ class Welcome(_message.Message):
         *,
         report_interval_ms: _builtins.int = ...,
         feedback_keys: _abc.Iterable[_builtins.str] | None = ...,
+        makes_plans: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["feedback_keys", b"feedback_keys", "report_interval_ms", b"report_interval_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["feedback_keys", b"feedback_keys", "makes_plans", b"makes_plans", "report_interval_ms", b"report_interval_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

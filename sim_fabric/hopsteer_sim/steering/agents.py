@@ -77,7 +77,7 @@ class Agents(Steerer):
         self._take_frames = take_frames
         self._rng = world.random("feedback")
         self._hosts = {
-            index: _Host(world, index, reports and reports.connect(index))
+            index: _Host(world, index, reports.connect(index) if reports else None)
             for index in np.unique(world.fabric.nic_hosts[nics]).tolist()
         }
         self._nics = {world.addresses[nic]: nic for nic in nics.tolist()}
