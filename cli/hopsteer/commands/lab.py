@@ -15,9 +15,12 @@ def lab() -> None:
 
 
 @lab.command(short_help="Build a leaf-spine with a trouble, and compare before and after.")
-@click.argument("scenario", type=one_of("collision", "silent-loss"))
+@click.argument("scenario", type=one_of("collision", "silent-loss", "swap"))
 @click.option(
-    "--steering", type=one_of("ecmp", "local"), default="local", help="ecmp leaves agents in shadow mode."
+    "--steering",
+    type=one_of("ecmp", "local", "full"),
+    default="local",
+    help="ecmp leaves agents in shadow mode; full adds the controller's plans.",
 )
 @click.option("--seed", default=1, help="Chooses the hashes, the ports and the bad link.")
 @click.option("--kill-controller", is_flag=True, help="Kill the controller as steering begins.")
@@ -47,7 +50,8 @@ def run(
         )
         plan = LabPlan(
             scenario=scenario,
-            steer=steering == "local",
+            steer=steering != "ecmp",
+            plan_paths=steering == "full",
             seed=seed,
             steered_s=seconds,
             kill_controller=kill_controller,

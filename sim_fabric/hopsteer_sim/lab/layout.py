@@ -6,7 +6,7 @@ be told from loss on a spine's downlink.
 
 from typing import NamedTuple
 
-from hopsteer_telemetry import Link
+from hopsteer_telemetry import Link, Path
 
 LEAVES = 3
 SPINES = 4
@@ -49,3 +49,8 @@ CABLES = [(f"leaf{host.leaf}", host.name) for host in HOSTS] + [
 def uplink(spine: int) -> Link:
     """The link from the senders' leaf to a spine."""
     return Link(SWITCH_IDS["leaf0"], PORT_IDS[f"spine{spine}"])
+
+
+def spine_of(path: Path) -> int:
+    """Of a path from the senders' leaf."""
+    return [uplink(spine) for spine in range(SPINES)].index(path[0])

@@ -19,6 +19,7 @@ from hopsteer_runtime.errors import HopsteerError
 from hopsteer_runtime.units import MS_NS, SECOND_NS
 from hopsteer_sim.lab import fabric, layout
 from hopsteer_sim.lab.namespaces import Namespaces, missing_requirements, work_folder
+from hopsteer_sim.lab.planned_moves import PlannedMove, read_planned_moves
 from hopsteer_sim.lab.receivers import Receivers
 from hopsteer_sim.lab.scenarios import SCENARIOS, Flow, Scenario, arrange
 from hopsteer_sim.lab.sender import SLOT_NS
@@ -43,6 +44,8 @@ class LabPlan:
     # How to start `hopsteer`, since agents and controller run as users would run them.
     command: Sequence[str]
     recorder: PcapWriter | None = None
+    # Whether the controller plans paths as well as diagnosing.
+    plan_paths: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +54,7 @@ class LabResult:
     delivered_share: float
     offered_bps: float
     moves: int
+    planned_moves: list[PlannedMove]
     settled_ms: int | None
     troubled_links: list[Link]
     flows_before: list[Flow]
@@ -118,6 +122,7 @@ class _Lab:
     def start(self) -> None:
         state_dir = self._folder / "controller"
         flags = ["--grpc", self.controller, "--state-dir", str(state_dir)]
+        flags.append("--plan" if self._plan.plan_paths else "--no-plan")
         self._processes.start("controller", [*self._plan.command, "controller", *flags])
         rng = Random(self._plan.seed)
         self._namespaces.create()
@@ -150,15 +155,11 @@ class _Lab:
             f"{host.name} agent", [*self._plan.command, "agent", *(f"{k}={v}" for k, v in flags.items())]
         )
         if flows := [
-            (f.src.address, f.dst.address, f.dest_qp, f.udp_sport)
+            (f.src.address, f.dst.address, f.dest_qp, f.udp_sport, f.mbps)
             for f in self._trouble.flows
             if f.src == host
         ]:
-            orders = {
-                "flows": flows,
-                "mbps": self._scenario.qp_mbps,
-                "actuator": str(home / ACTUATOR_SOCKET_NAME),
-            }
+            orders = {"flows": flows, "actuator": str(home / ACTUATOR_SOCKET_NAME)}
             command = [sys.executable, "-P", "-m", "hopsteer_sim.lab.sender", json.dumps(orders)]
             self._senders.append(self._processes.start(f"{host.name} sender", command))
 
@@ -209,6 +210,11 @@ class _Lab:
                 delivered_share=last[0] / last[1],
                 offered_bps=last[1] * layout.FRAME_BYTES * 8e9 / _LAST_WINDOW_NS,
                 moves=len(moves),
+                planned_moves=read_planned_moves(
+                    [self._folder / host.name for host in layout.SENDERS],
+                    {(dest_qp, port) for _, dest_qp, port in moves},
+                    register_ns=register_ns,
+                ),
                 settled_ms=(moves[-1][0] - register_ns) // MS_NS if moves else None,
                 troubled_links=[layout.uplink(spine) for spine in self._trouble.spines],
                 flows_before=self._trouble.flows,

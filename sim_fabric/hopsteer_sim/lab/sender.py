@@ -5,6 +5,7 @@ says "ready", reads its timetable from standard input, and prints what it sent.
 """
 
 import json
+import os
 import socket
 import struct
 import sys
@@ -28,12 +29,15 @@ SLOT_FIELD = struct.Struct("!I")
 _SO_SNDBUFFORCE = 32
 # After a stall the sender skips ahead, as a paced NIC would, and does not burst to catch up.
 _LONGEST_BURST_NS = 8 * MS_NS
+# A NIC does not wait for a processor. A starved sender offers too little to make the named trouble.
+_NICENESS = -10
 _PADDING = bytes(PAYLOAD_BYTES - SLOT_FIELD.size + 4)
 
 
 class UdpQp:
-    def __init__(self, src: str, dst: str, dest_qp: int, udp_sport: int) -> None:
+    def __init__(self, src: str, dst: str, dest_qp: int, udp_sport: int, mbps: int) -> None:
         self.dest_qp = dest_qp
+        self.interval_ns = FRAME_BYTES * 8000 // mbps
         self.due_ns = 0
         self.moves: list[tuple[int, int]] = []
         self._src, self._dst = src, dst
@@ -66,10 +70,7 @@ class UdpQp:
         self._psn += 1
 
 
-def _run(
-    queue_pairs: list[UdpQp], client: ActuatorClient, mbps: int, timetable: dict[str, int]
-) -> Counter[int]:
-    interval_ns = FRAME_BYTES * 8000 // mbps
+def _run(queue_pairs: list[UdpQp], client: ActuatorClient, timetable: dict[str, int]) -> Counter[int]:
     sent: Counter[int] = Counter()
     time.sleep(max(0, timetable["start_ns"] - time.monotonic_ns()) / 1e9)
     while (now_ns := time.monotonic_ns()) < timetable["end_ns"]:
@@ -81,7 +82,7 @@ def _run(
         while due := [qp for qp in queue_pairs if qp.due_ns <= now_ns]:
             for qp in due:
                 qp.send(slot)
-                qp.due_ns += interval_ns
+                qp.due_ns += qp.interval_ns
             sent[slot] += len(due)
         time.sleep(0.001)
     return sent
@@ -92,8 +93,10 @@ def main(plan: dict[str, Any]) -> None:
     client = ActuatorClient(Path(plan["actuator"]))
     for qp in queue_pairs:
         client.add(qp, dest_qp=qp.dest_qp, job="lab")
+    with suppress(PermissionError):  # a container may withhold this from root
+        os.setpriority(os.PRIO_PROCESS, 0, _NICENESS)
     print("ready", flush=True)
-    sent = _run(queue_pairs, client, plan["mbps"], json.loads(input()))
+    sent = _run(queue_pairs, client, json.loads(input()))
     moves = [(time_ns, qp.dest_qp, port) for qp in queue_pairs for time_ns, port in qp.moves]
     print(json.dumps({"sent": list(sent.items()), "moves": moves}), flush=True)
 
