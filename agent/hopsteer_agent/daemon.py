@@ -168,7 +168,7 @@ class _Agent:
         if verb == "freeze":
             local_freeze.freeze(self._scope, jobs or ["*"])
         else:
-            is_up = self._uplink is not None and self._uplink.state == "connected"
+            is_up = self._uplink is not None and self._uplink.gives_orders
             local_freeze.unfreeze(self._scope, jobs, controller_is_up=is_up)
         return self._keep_scope()
 

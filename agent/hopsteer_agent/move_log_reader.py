@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
 from hopsteer_agent.defaults import MOVE_LOG_NAME
 from hopsteer_agent.move_log import OLDER_FILES
@@ -15,10 +15,15 @@ from hopsteer_runtime.errors import BadInputError
 from hopsteer_runtime.units import MS_NS
 from hopsteer_telemetry import Link, QpKey
 
+# Any time zone can show these.
+_EARLIEST, _LATEST = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
+
 
 class _Line(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
     version: Literal[1]
-    time: datetime
+    time: Annotated[AwareDatetime, Field(ge=_EARLIEST, lt=_LATEST)]
     src: str
     dst: str
     dest_qp: int
@@ -42,6 +47,7 @@ class MoveLogReader:
         if not state_dir.is_dir():
             raise BadInputError(f"{state_dir}: no such folder")
         self.unreadable_lines = 0
+        self.last_problem = ""
         self._path = state_dir / MOVE_LOG_NAME
 
     def moves(self) -> Iterator[Move]:
@@ -67,12 +73,24 @@ class MoveLogReader:
                 continue
             except OSError as error:
                 raise BadInputError(f"{path}: {error.strerror}") from None
-            for text in filter(bytes.strip, reversed(texts)):
+            for number, text in reversed(list(enumerate(texts, 1))):
+                if not text.strip():
+                    continue
                 try:
                     fields = vars(_Line.model_validate_json(text))
-                except ValidationError:  # a full disk or a crash can tear one
+                except ValidationError as error:  # a full disk or a crash can tear one
+                    self.last_problem = self.last_problem or f"{path}: line {number}: {_describe(error)}"
                     self.unreadable_lines += 1
                     continue
                 del fields["version"]
                 qp = QpKey(fields.pop("src"), fields.pop("dst"), fields.pop("dest_qp"))
                 yield Move(qp=qp, time_ns=round(fields.pop("time").timestamp() * 1000) * MS_NS, **fields)
+
+
+def _describe(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    if problem["loc"] == ("version",) and problem["type"] == "literal_error":
+        return f"version {problem['input']!r:.20} is not one that this release reads"
+    if not problem["loc"]:
+        return "not a whole JSON object"
+    return f"{problem['loc'][0]}: {problem['msg']}"

@@ -12,6 +12,10 @@ from hopsteer_runtime.errors import HopsteerError
 _TIMEOUT_S = 5
 
 
+class OlderAgentError(HopsteerError):
+    """It hangs up on any line but "status"."""
+
+
 def read_status(run_dir: Path, *, with_queue_pairs: bool = True) -> dict[str, Any]:
     return _ask(run_dir, "status" if with_queue_pairs else "overview")
 
@@ -20,7 +24,10 @@ def change_freezes(
     run_dir: Path, verb: Literal["freeze", "unfreeze"], jobs: Sequence[str] | None
 ) -> dict[str, Any]:
     """Returns the agent's overview. `None` stands for every freeze."""
-    answer = _ask(run_dir, f"{verb} {json.dumps(jobs)}")
+    try:
+        answer = _ask(run_dir, f"{verb} {json.dumps(jobs)}")
+    except OlderAgentError as error:
+        raise HopsteerError(f"{error}; to stop its moves, restart it with --mode shadow") from None
     if "error" in answer:
         raise HopsteerError(answer["error"])
     return answer
@@ -34,7 +41,10 @@ def _ask(run_dir: Path, line: str) -> dict[str, Any]:
             sock.connect(str(path))
             sock.sendall(f"{line}\n".encode())
             with sock.makefile("rb") as stream:
-                return dict(json.load(stream))
+                answer = stream.read()
+            if not answer and line != "status":
+                raise OlderAgentError(f"the agent in {run_dir} hung up, as one of an older release does")
+            return dict(json.loads(answer))
         except PermissionError:
             raise HopsteerError(f"{path} is open only to the user that the agent runs as") from None
         except (FileNotFoundError, ConnectionRefusedError):

@@ -58,6 +58,7 @@ class _Mail:
         self.plans: deque[Plan] = deque(maxlen=1)
         self.obeyed: deque[Orders] = deque(maxlen=1)
         self.offers: deque[Offer] = deque()
+        self.has_orders = False
         self.wants_offers = False
         self.has_offered = False
 
@@ -89,6 +90,11 @@ class Uplink:
         # Decisions that move nothing can number thousands, and must not crowd the moves out.
         self._moves: BoundedQueue[Move] = BoundedQueue(MAX_MOVES_PER_MESSAGE - _WAITING_DECISIONS)
         self._stays: BoundedQueue[Move] = BoundedQueue(_WAITING_DECISIONS)
+
+    @property
+    def gives_orders(self) -> bool:
+        """A controller that is away, or of an older release, gives none."""
+        return self._mail.has_orders
 
     @property
     def counters(self) -> dict[str, int]:
@@ -166,6 +172,7 @@ class Uplink:
             elif message.HasField("peer_answer"):
                 changed = self._directory.learn(endpoints=message.peer_answer.feedback_endpoints)
             elif message.HasField("orders"):
+                self._mail.has_orders = True
                 self._mail.orders.append(plan_messages.orders_from_message(message.orders))
             elif message.HasField("plan"):
                 with suppress(MalformedReportError):

@@ -4,18 +4,17 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Annotated
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator
 
-from hopsteer_proto.defaults import MAX_RULES, check_pattern
+from hopsteer_proto.defaults import MAX_RULES, check_name, check_pattern, check_reason
 from hopsteer_proto.plans import Orders, matches
 from hopsteer_proto.records import Rule, RuleKind, Rules
 from hopsteer_runtime.errors import BadInputError
-from hopsteer_runtime.textfile import read_text
+from hopsteer_runtime.stored_file import StoredFile
 from hopsteer_runtime.units import SECOND_NS
 
-_MAX_REASON_LENGTH = 256
 _MOST_NAMED = 5
 _FORGET_AGENTS_AFTER_NS = 7 * 86_400 * SECOND_NS
 _NOTE_AGENTS_EVERY_NS = 3600 * SECOND_NS
@@ -29,10 +28,20 @@ class _Known:
     acknowledged: bool
 
 
-class _Stored(BaseModel):
-    version: Literal[1]
-    rules: list[Rule]
-    agents: dict[str, _Known]
+def _checked(rule: Rule) -> Rule:
+    if rule.kind is RuleKind.UNKNOWN:
+        raise ValueError("a rule needs a kind that this controller knows")
+    if not 0 <= rule.since_ns < 1 << 64:
+        raise ValueError("since_ns must be a Unix time in nanoseconds")
+    check_reason(rule.reason)
+    check_pattern(rule.host)
+    check_pattern(rule.job)
+    return rule
+
+
+class _Stored(StoredFile):
+    rules: list[Annotated[Rule, AfterValidator(_checked)]]
+    agents: dict[Annotated[str, AfterValidator(check_name)], _Known]
 
 
 class Rulebook:
@@ -49,11 +58,9 @@ class Rulebook:
         if not path.exists():
             return
         try:
-            stored = _Stored.model_validate_json(read_text(path))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            cause = ": ".join(filter(None, (".".join(map(str, problem["loc"])), problem["msg"])))
-            raise BadInputError(f"{path}: {cause}; it may hold a freeze, so repair or remove it") from None
+            stored = _Stored.read(path)
+        except BadInputError as error:
+            raise BadInputError(f"{error}; it may hold a freeze, so repair or remove it") from None
         self._agents = stored.agents
         self._adopt({_key(rule): rule for rule in stored.rules})
 
@@ -135,13 +142,3 @@ def _key(rule: Rule) -> _Key:
 def _describe(key: _Key) -> str:
     parts = [f"{noun} {text:.80}" for noun, text in (("host", key[1]), ("job", key[2])) if text != "*"]
     return " and ".join(parts) or "the whole fleet"
-
-
-def _checked(rule: Rule) -> Rule:
-    if rule.kind is RuleKind.UNKNOWN:
-        raise ValueError("a rule needs a kind that this controller knows")
-    if len(rule.reason) > _MAX_REASON_LENGTH or not rule.reason.isprintable():
-        raise ValueError(f"a reason is one line of at most {_MAX_REASON_LENGTH} characters")
-    check_pattern(rule.host)
-    check_pattern(rule.job)
-    return rule

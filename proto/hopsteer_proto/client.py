@@ -101,7 +101,14 @@ class Client:
         try:
             return method(request, metadata=bearer(self._token), timeout=self._timeout_s)
         except grpc.RpcError as error:
-            problem = "did not answer" if error.code() in _UNREACHABLE else "refused"
             raise ControllerError(
-                f"the controller at {self._address} {problem}: {error.details()}", error.code()
+                f"the controller at {self._address} {_describe(error.code(), error.details())}", error.code()
             ) from None
+
+
+def _describe(code: grpc.StatusCode, details: str | None) -> str:
+    if code is grpc.StatusCode.UNIMPLEMENTED:
+        return "does not know this call; it is of an older release"
+    if code is grpc.StatusCode.DATA_LOSS:
+        return f"warns: {details}"
+    return f"{'did not answer' if code in _UNREACHABLE else 'refused'}: {details}"

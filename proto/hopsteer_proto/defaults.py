@@ -6,12 +6,19 @@ CONTROLLER_ADDRESS = "127.0.0.1:7471"
 FEEDBACK_PORT = 7472
 MAX_RULES = 1024
 MAX_LISTED_MOVES = 2000
+MAX_REASON_LENGTH = 256
 
 
 def check_pattern(text: str) -> str:
     """A host's name, a job's label, or a shell-style pattern for them."""
     if not (0 < len(text) <= 253 and text.isprintable()):
         raise ValueError(f"{text!r:.60} is not a name or pattern of 1 to 253 printable characters")
+    return text
+
+
+def check_reason(text: str) -> str:
+    if len(text) > MAX_REASON_LENGTH or not text.isprintable():
+        raise ValueError(f"a reason is one line of at most {MAX_REASON_LENGTH} printable characters")
     return text
 
 

@@ -37,6 +37,7 @@ class ActuatorClient:
         self._hears_idle: set[QpKey] = set()
         self._unsent: list[QpKey] = []
         self._removed: list[QpKey] = []
+        self._acks: list[dict[str, object]] = []
         self._unanswered: set[QpKey] = set()
         self._socket: socket.socket | None = None
         self._retry_at = 0.0
@@ -62,7 +63,7 @@ class ActuatorClient:
         # An agent that predates the message would take it for an error.
         if qp in self.registered and qp in self._hears_idle:
             with suppress(OSError):
-                self._send({"type": "idle", "for_ms": for_ms} | qp._asdict())
+                self._send({"type": "idle", "for_ms": float(for_ms)} | qp._asdict())
 
     def remove(self, qp: QpKey) -> None:
         del self._queue_pairs[qp]
@@ -82,6 +83,7 @@ class ActuatorClient:
         self._hears_idle.clear()
         self._unanswered.clear()
         self._removed.clear()
+        self._acks.clear()
 
     def poll(self) -> None:
         try:
@@ -95,6 +97,7 @@ class ActuatorClient:
                     self._register_some()
                 with suppress(BlockingIOError):
                     while self._socket is not None:
+                        self._send_acks()
                         self._handle(json.loads(self._socket.recv(MAX_MESSAGE_BYTES)))
         # An empty read, which means that the agent has gone, is no JSON.
         except (OSError, ValueError, KeyError):
@@ -146,7 +149,14 @@ class ActuatorClient:
                 self._queue_pairs[qp][0].set_port(message["udp_sport"])
             except OSError as error:
                 failure = errno.errorcode.get(error.errno or 0, "EIO")
-            self._send({"type": "ack", "id": message["id"], "error": failure} | qp._asdict())
+            self._acks.append({"type": "ack", "id": message["id"], "error": failure} | qp._asdict())
+
+    def _send_acks(self) -> None:
+        # Idle notices can fill the socket. They may be lost, but the agent takes a lost answer for a failure.
+        with suppress(BlockingIOError):
+            while self._acks:
+                self._send(self._acks[0])
+                del self._acks[0]
 
     def _send(self, message: dict[str, object], *descriptors: int) -> None:
         if self._socket is not None:

@@ -7,6 +7,7 @@ import click
 from hopsteer.commands.connection import Connection, controller_flags, local_flags
 from hopsteer.commands.options import PATTERN, json_flag
 from hopsteer_proto.defaults import MAX_LISTED_MOVES
+from hopsteer_runtime.errors import HopsteerError
 
 if TYPE_CHECKING:
     from hopsteer_proto.records import Move
@@ -48,13 +49,21 @@ def _read_log(
 ) -> list["Move"]:
     from hopsteer.views.output import warn
     from hopsteer_agent.move_log_reader import MoveLogReader
-    from hopsteer_agent.status import read_status
     from hopsteer_proto.plans import matches
     from hopsteer_runtime.units import count_of
 
-    reader = MoveLogReader(state_dir or Path(read_status(run_dir, with_queue_pairs=False)["state_dir"]))
+    reader = MoveLogReader(state_dir or _ask_for_state_dir(run_dir))
     wanted = (m for m in reader.moves() if matches(m.job, [job]) and (with_declined or m.stage != "declined"))
     found = sorted(islice(wanted, limit), key=lambda move: -move.time_ns)
     if reader.unreadable_lines:
-        warn(f"{count_of(reader.unreadable_lines, 'line')} of the log could not be read")
+        warn(f"skipped {count_of(reader.unreadable_lines, 'line')} of the log. {reader.last_problem}")
     return found
+
+
+def _ask_for_state_dir(run_dir: Path) -> Path:
+    from hopsteer_agent.status import read_status
+
+    try:
+        return Path(read_status(run_dir, with_queue_pairs=False)["state_dir"])
+    except HopsteerError as error:
+        raise HopsteerError(f"{error}\nTo read its log without it, add its --state-dir.") from None

@@ -9,6 +9,7 @@ import click
 
 from hopsteer.commands.connection import Connection, controller_flags, local_flags
 from hopsteer.commands.options import PATTERN, json_flag
+from hopsteer_proto.defaults import check_reason
 from hopsteer_runtime.errors import HopsteerError
 
 if TYPE_CHECKING:
@@ -23,7 +24,14 @@ _hosts_flag = click.option(
 _jobs_flag = click.option(
     "--job", "jobs", multiple=True, type=PATTERN, help="Only QPs with this job label; repeatable."
 )
-_reason_flag = click.option("--reason", default="", help="A note for whoever finds the rule.")
+_reason_flag = click.option(
+    "--reason",
+    default="",
+    show_default=False,
+    type=check_reason,
+    metavar="TEXT",
+    help="A note for whoever finds the rule.",
+)
 _wait_flag = click.option(
     "--wait",
     "wait_s",
@@ -59,9 +67,9 @@ def freeze(
 
     try:
         with connection.open() as client:
-            _change(client, _rules("freeze", hosts, jobs, reason), [], wait_s, as_json)
+            _change(client, hosts, _rules("freeze", hosts, jobs, reason), [], wait_s, as_json)
     except ControllerError as error:
-        if not error.is_unreachable:
+        if not (error.is_unreachable or error.code.name == "UNIMPLEMENTED"):
             raise
         raise HopsteerError(f"{error}\nWithout it, run `hopsteer freeze --local` on each host.") from None
 
@@ -92,7 +100,7 @@ def unfreeze(
     with connection.open() as client:
         freezes = [rule for rule in client.rules().rules if rule.kind == "freeze"]
         lifted = freezes if lifts_all or not freezes else _rules("freeze", hosts, jobs)
-        _change(client, [], lifted, wait_s, as_json)
+        _change(client, hosts, [], lifted, wait_s, as_json)
 
 
 @click.group(short_help="Choose where agents in canary mode may move queue pairs.")
@@ -120,7 +128,7 @@ def add(
         modes = {agent.mode for agent in client.agents() if matches(agent.name, hosts or ["*"])}
         if modes and "canary" not in modes:
             warn("none of these agents runs with --mode canary, so for now this changes nothing")
-        _change(client, _rules("canary", hosts, jobs, reason), [], wait_s, as_json)
+        _change(client, hosts, _rules("canary", hosts, jobs, reason), [], wait_s, as_json)
 
 
 @canary.command()
@@ -134,7 +142,7 @@ def remove(
 ) -> None:
     """End the canary that was added with the same --host and --job."""
     with connection.open() as client:
-        _change(client, [], _rules("canary", hosts, jobs), wait_s, as_json)
+        _change(client, hosts, [], _rules("canary", hosts, jobs), wait_s, as_json)
 
 
 @click.command(short_help="List the freezes and canaries.")
@@ -145,7 +153,8 @@ def rules(connection: Connection, as_json: bool) -> None:
     from hopsteer.views.rules import show_rules
 
     with connection.open() as client:
-        show_rules(client.rules(), as_json=as_json)
+        state = client.rules()
+        show_rules(state, client.agents() if state.unacknowledged else [], as_json=as_json)
 
 
 def _rules(kind: str, hosts: Sequence[str], jobs: Sequence[str], reason: str = "") -> list["Rule"]:
@@ -154,29 +163,35 @@ def _rules(kind: str, hosts: Sequence[str], jobs: Sequence[str], reason: str = "
     return [Rule(RuleKind(kind), host, job, reason) for host in hosts or ["*"] for job in jobs or ["*"]]
 
 
-def _change(client: "Client", added: list["Rule"], removed: list["Rule"], wait_s: int, as_json: bool) -> None:
+def _change(
+    client: "Client",
+    hosts: Sequence[str],
+    added: list["Rule"],
+    removed: list["Rule"],
+    wait_s: int,
+    as_json: bool,
+) -> None:
     from hopsteer.views.rules import show_rules
     from hopsteer_proto.plans import matches
     from hopsteer_runtime.units import count_of
 
-    hosts = dict.fromkeys(rule.host for rule in added + removed)
     deadline_s = time.monotonic() + wait_s
-    state = _for_hosts(client.change_rules(add=added, remove=removed), list(hosts) or ["*"])
+    state = _for_hosts(client.change_rules(add=added, remove=removed), hosts or ["*"])
     while state.unacknowledged and time.monotonic() < deadline_s:
         time.sleep(_POLL_S)
-        state = _for_hosts(client.rules(), list(hosts) or ["*"])
-    show_rules(state, as_json=as_json)
+        state = _for_hosts(client.rules(), hosts or ["*"])
+    show_rules(state, client.agents() if state.unacknowledged else [], as_json=as_json)
     for host in hosts if added else ():
         if host != "*" and not any(matches(name, [host]) for name in state.agents):
             raise HopsteerError(f"no agent is called {host}; the rule stands for any that connects later")
     if state.unacknowledged:
         raise HopsteerError(
             f"{count_of(len(state.unacknowledged), 'agent')} did not acknowledge within {wait_s} s;"
-            " each gets the change when it is next in touch"
+            " the change stands, and `hopsteer rules` lists who still lacks it"
         )
 
 
-def _for_hosts(state: "Rules", hosts: list[str]) -> "Rules":
+def _for_hosts(state: "Rules", hosts: Sequence[str]) -> "Rules":
     from dataclasses import replace
 
     from hopsteer_proto.plans import matches

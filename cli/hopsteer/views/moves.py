@@ -21,10 +21,15 @@ def _names(move: Move) -> _Names:
     return {link: name for link, name in pairs if name}
 
 
+def _is_timed(move: Move) -> bool:
+    """A move is timed from its request, which holds the evidence and may have rotated out of the log."""
+    return move.move_id is not None and move.evidence is not None
+
+
 def _to_json(move: Move) -> dict[str, object]:
     return move_json(move) | {
         "host": move.host or None,
-        "elapsed_ms": None if move.move_id is None else round(move.elapsed_ns / 1e6, 1),
+        "elapsed_ms": round(move.elapsed_ns / 1e6, 1) if _is_timed(move) else None,
         "after": evidence_json(move.after),
         "link_names": [link.to_json() | name.to_json() for link, name in _names(move).items()],
     }
@@ -36,21 +41,29 @@ def _route(path: Path, port: int | None, names: _Names) -> str:
     return f"port {port}" + (f", {hops}" if hops else "")
 
 
-def _outcome(move: Move) -> Text:
+def _printable(text: str) -> str:
+    """A move's words come from another host or from a file, and must not drive the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def _outcome(move: Move) -> tuple[str, str]:
+    """The words, and their style."""
     if move.stage is Stage.SHADOW:
-        return Text("would have moved, but for shadow mode", "yellow")
+        return "shadow: it would have moved in active mode, or under a canary", "yellow"
     if move.stage is Stage.DECLINED:
-        return Text(f"declined: {move.reason}", "dim")
+        return f"declined: {move.reason}", "dim"
     if move.stage is Stage.REQUESTED:
-        return Text("requested; the job has not answered yet", "yellow")
+        return "requested; the job has not answered yet", "yellow"
     is_good = move.stage is Stage.JUDGED and move.after is None
     style = (
         "red" if move.stage is Stage.FAILED or move.reason == "worse" else "green" if is_good else "yellow"
     )
-    return Text(f"{move.stage} after {format_duration(move.elapsed_ns)}: {move.reason}", style)
+    elapsed = f" after {format_duration(move.elapsed_ns)}" if _is_timed(move) else ""
+    return f"{move.stage}{elapsed}: {move.reason}", style
 
 
-def _lines(move: Move) -> Iterator[tuple[str, str | Text]]:
+def _lines(move: Move) -> Iterator[tuple[str, str, str]]:
+    """Each has a label, words and a style."""
     names = _names(move)
 
     def name(link: Link) -> str:
@@ -58,16 +71,16 @@ def _lines(move: Move) -> Iterator[tuple[str, str | Text]]:
 
     if move.evidence:
         epoch = "" if move.plan_epoch is None else f" (plan {move.plan_epoch})"
-        yield "Evidence", describe_evidence(move.evidence, name) + epoch
-    yield "From" if move.to_port else "On", _route(move.from_path, move.from_port, names)
+        yield "Evidence", describe_evidence(move.evidence, name) + epoch, ""
+    yield "From" if move.to_port else "On", _route(move.from_path, move.from_port, names), ""
     if move.to_port:
-        yield "To", _route(move.to_path, move.to_port, names)
-    outcome = _outcome(move)
+        yield "To", _route(move.to_path, move.to_port, names), ""
+    outcome, style = _outcome(move)
     if move.after:
-        outcome.append(f"; {describe_evidence(move.after, name)}")
+        outcome += f"; {describe_evidence(move.after, name)}"
     if move.repeats:
-        outcome.append(f" (and {count_of(move.repeats, 'time')} since it was last logged)")
-    yield "Outcome", outcome
+        outcome += f" (and {count_of(move.repeats, 'time')} since it was last logged)"
+    yield "Outcome", outcome, style
 
 
 def show_moves(moves: Sequence[Move], *, limit: int, with_declined: bool, as_json: bool) -> None:
@@ -83,6 +96,6 @@ def show_moves(moves: Sequence[Move], *, limit: int, with_declined: bool, as_jso
     for move in reversed(moves):
         when = datetime.fromtimestamp(move.time_ns / 1e9).astimezone().isoformat(" ", "milliseconds")
         heading = filter(None, (when, move.host, move.job and f"job {move.job}", str(move.qp)))
-        console.print("  ".join(heading), style="bold", soft_wrap=True)
-        for label, text in _lines(move):
-            console.print(Text.assemble(f"  {label:<9} ", text), soft_wrap=True)
+        console.print(_printable("  ".join(heading)), style="bold", soft_wrap=True)
+        for label, text, style in _lines(move):
+            console.print(Text.assemble(f"  {label:<9} ", (_printable(text), style)), soft_wrap=True)

@@ -8,9 +8,11 @@ from rich.text import Text
 
 from hopsteer.views.output import print_json
 from hopsteer.views.tables import Cell, make_console, print_table
-from hopsteer_proto.records import Rule, RuleKind, Rules
+from hopsteer_proto.records import AgentStatus, Rule, RuleKind, Rules
 from hopsteer_runtime.units import SECOND_NS, count_of, format_duration
 
+# Agents report at least every 750 ms.
+_SILENT_AFTER_NS = 2 * SECOND_NS
 _SCOPE_KEYS = ("name", "mode", "frozen_here", "frozen_by_controller", "canary_jobs")
 
 
@@ -24,7 +26,15 @@ def _row(rule: Rule) -> list[Cell]:
     ]
 
 
-def show_rules(state: Rules, *, as_json: bool) -> None:
+def _explain_silence(agent: AgentStatus | None) -> str:
+    if agent is None or not agent.connected:
+        return "not connected"
+    if agent.age_ns > _SILENT_AFTER_NS:
+        return "connected, but silent"
+    return "no answer yet; an older release gives none, and keeps to no rule"
+
+
+def show_rules(state: Rules, agents: Sequence[AgentStatus], *, as_json: bool) -> None:
     if as_json:
         print_json(vars(state) | {"rules": list(map(vars, state.rules))})
         return
@@ -35,8 +45,12 @@ def show_rules(state: Rules, *, as_json: bool) -> None:
         console.print("The controller has no freeze and no canary.")
     acknowledged = len(state.agents) - len(state.unacknowledged)
     console.print(f"{acknowledged:,} of {count_of(len(state.agents), 'agent')} acknowledged.")
-    if state.unacknowledged:
-        console.print(f"Not acknowledged: {' '.join(state.unacknowledged)}", style="red", soft_wrap=True)
+    statuses = {agent.name: agent for agent in agents}
+    groups: dict[str, list[str]] = {}
+    for name in state.unacknowledged:
+        groups.setdefault(_explain_silence(statuses.get(name)), []).append(name)
+    for cause, names in groups.items():
+        console.print(f"Not acknowledged ({cause}): {' '.join(names)}", style="red", soft_wrap=True)
 
 
 def _jobs(patterns: Sequence[str]) -> str:

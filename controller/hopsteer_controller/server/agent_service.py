@@ -16,7 +16,7 @@ from hopsteer_proto.columns import MalformedReportError, from_columns
 from hopsteer_proto.defaults import check_name
 from hopsteer_proto.messages import move_from_message
 from hopsteer_proto.plan_messages import orders_from_message
-from hopsteer_proto.plans import MAX_MOVES_PER_MESSAGE
+from hopsteer_proto.plans import MAX_MOVES_PER_MESSAGE, Orders
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_proto.v1.controller_pb2_grpc import AgentServiceServicer
 from hopsteer_runtime.addresses import canonical_ip, parse_ip_endpoint
@@ -55,9 +55,13 @@ class AgentService(AgentServiceServicer):
         try:
             await downlink.write(pb.ControllerMessage(welcome=self._welcome))
             self._open(member.name, downlink)
+            takes_orders = False
             async for message in messages:
                 if not self._state.fleet.is_current(member):
                     await context.abort(grpc.StatusCode.ABORTED, f"another agent is now called {member.name}")
+                takes_orders = takes_orders or message.HasField("obeyed")
+                if not takes_orders:  # an older release keeps to none, whatever its name once acknowledged
+                    self._state.rulebook.note_obeyed(member.name, Orders())
                 if reply := self._handle(member, message):
                     await downlink.write(reply)
         except TooManyOffersError as error:
