@@ -34,7 +34,12 @@ def _optional_fields(message: Message, names: tuple[str, ...]) -> dict[str, Any]
 
 
 def link_from_message(message: pb.Link) -> Link:
-    return Link(**_optional_fields(message, Link._fields))
+    # An offer can hold thousands, so presence is looked up only for a value that may be a default.
+    return Link(
+        message.switch_id or (0 if message.HasField("switch_id") else None),
+        message.egress_port or (0 if message.HasField("egress_port") else None),
+        message.toward or ("" if message.HasField("toward") else None),
+    )
 
 
 def qp_from_message(message: pb.QueuePair) -> QpKey:

@@ -12,16 +12,30 @@ from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import MS_NS
 from hopsteer_telemetry import Link, Path
 
+# Far above any real address, job label or link name. The controller keeps these.
+_MAX_TEXT_LENGTH = 256
 
-def _paths_to_columns(paths: Iterable[Path]) -> pb.PathColumns:
+
+def _write_paths(paths: Iterable[Path], columns: pb.PathColumns) -> None:
+    """In place, as a plan's QPs are: a message that is built apart is copied, which doubles the cost."""
     listed = list(paths)
     indexes: dict[Link, int] = {}
-    link_indexes = [indexes.setdefault(link, len(indexes)) for path in listed for link in path]
-    return pb.PathColumns(
-        links=[pb.Link(**link._asdict()) for link in indexes],
-        hops=map(len, listed),
-        link_indexes=link_indexes,
-    )
+    columns.link_indexes.extend([indexes.setdefault(link, len(indexes)) for path in listed for link in path])
+    columns.hops.extend(map(len, listed))
+    add = columns.links.add
+    for switch_id, egress_port, toward in indexes:
+        link = add()
+        if switch_id is not None:
+            link.switch_id = switch_id
+        if egress_port is not None:
+            link.egress_port = egress_port
+        if toward is not None:
+            link.toward = toward
+
+
+def _check_texts(name: str, texts: Iterable[str | None]) -> None:
+    if max(map(len, filter(None, texts)), default=0) > _MAX_TEXT_LENGTH:
+        raise MalformedReportError(f"{name}: a text is longer than {_MAX_TEXT_LENGTH} characters")
 
 
 def _paths_from_columns(columns: pb.PathColumns, count: int) -> Iterator[Path]:
@@ -30,13 +44,15 @@ def _paths_from_columns(columns: pb.PathColumns, count: int) -> Iterator[Path]:
         raise MalformedReportError(f"paths: there must be {count}, each of 1 to {MAX_HOPS} links")
     if not max(indexes, default=-1) < len(columns.links) <= len(indexes):
         raise MalformedReportError("paths: link_indexes does not fit links")
-    links = map(list(map(link_from_message, columns.links)).__getitem__, indexes)
+    distinct = list(map(link_from_message, columns.links))
+    _check_texts("paths", [link.toward for link in distinct])
+    links = map(distinct.__getitem__, indexes)
     return iter([tuple(islice(links, length)) for length in hops])
 
 
 def offer_to_message(offer: Offer) -> pb.Offer:
     offered = offer.queue_pairs or ()
-    return pb.Offer(
+    message = pb.Offer(
         sequence=offer.sequence,
         plan_epoch=offer.plan_epoch,
         same_queue_pairs=offer.queue_pairs is None,
@@ -49,8 +65,9 @@ def offer_to_message(offer: Offer) -> pb.Offer:
         path_maps=[
             pb.PathMap(src=src, dst=dst, paths=len(paths)) for (src, dst), paths in offer.path_maps.items()
         ],
-        paths=_paths_to_columns(chain((item.path for item in offered), *offer.path_maps.values())),
     )
+    _write_paths(chain((item.path for item in offered), *offer.path_maps.values()), message.paths)
+    return message
 
 
 def offer_from_message(message: pb.Offer) -> Offer:
@@ -69,6 +86,8 @@ def offer_from_message(message: pb.Offer) -> Offer:
         OfferedQp(qp_from_message(item.queue_pair), item.job or None, next(paths), item.troubled)
         for item in message.queue_pairs
     ]
+    _check_texts("queue_pairs", [text for item in offered for text in (item.qp.src, item.qp.dst, item.job)])
+    _check_texts("path_maps", [text for item in message.path_maps for text in (item.src, item.dst)])
     return Offer(
         sequence=message.sequence,
         plan_epoch=message.plan_epoch,
@@ -78,20 +97,16 @@ def offer_from_message(message: pb.Offer) -> Offer:
 
 
 def plan_to_message(plan: Plan) -> pb.Plan:
-    return pb.Plan(
-        epoch=plan.epoch,
-        offer_sequence=plan.offer_sequence,
-        lifetime_ms=plan.lifetime_ns // MS_NS,
-        assignments=[
-            pb.Assignment(
-                queue_pair=pb.QueuePair(**item.qp._asdict()),
-                load_before=item.load_before,
-                load_after=item.load_after,
-            )
-            for item in plan.assignments
-        ],
-        paths=_paths_to_columns(item.path for item in plan.assignments),
+    message = pb.Plan(
+        epoch=plan.epoch, offer_sequence=plan.offer_sequence, lifetime_ms=plan.lifetime_ns // MS_NS
     )
+    add = message.assignments.add
+    for qp, _, load_before, load_after in plan.assignments:
+        item = add()
+        item.load_before, item.load_after, key = load_before, load_after, item.queue_pair
+        key.src, key.dst, key.dest_qp = qp
+    _write_paths([item.path for item in plan.assignments], message.paths)
+    return message
 
 
 def plan_from_message(message: pb.Plan) -> Plan:
