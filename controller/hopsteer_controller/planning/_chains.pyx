@@ -22,6 +22,8 @@ cdef enum:
     # Links looked at: a limit on time that, unlike a clock, gives the same plan on every machine.
     WORK_PER_QP = 8000
     LEAST_WORK = 4000000
+    # About a third of a second. The next period's search goes on from where this one stopped.
+    MOST_WORK = 50000000
     FINAL_ROUNDS = 12
 
 cdef double FULL_SHARE = FULL_LOAD
@@ -105,23 +107,29 @@ cdef class _Search:
         """For a QP that has left its path. Ties go to the path that it started on, then to lighter links."""
         cdef int32_t path, hop, link, best = NO_LINK
         cdef double total, share, demand = self.demands[qp]
-        least[0] = INFINITY
+        # Most of the time goes here, and a member would be read from memory again at every use.
+        cdef const int32_t* links
+        cdef const double* loads = &self.loads[0]
+        cdef const double* per_capacity = &self.per_capacity[0]
+        cdef int32_t width = self.width, home = self.homes[qp]
+        cdef double lowest = INFINITY
         self.work += (self.end_paths[qp] - self.first_paths[qp]) * self.width
         for path in range(self.first_paths[qp], self.end_paths[qp]):
-            total = 0 if path == self.homes[qp] else 0.01
-            for hop in range(self.width):
-                link = self.paths[path, hop]
+            total, links = 0 if path == home else 0.01, &self.paths[path, 0]
+            for hop in range(width):
+                link = links[hop]
                 if link == avoided:
-                    total = INFINITY
-                elif link != NO_LINK:
-                    share = self.loads[link] * self.per_capacity[link]
-                    total += self.change(link, demand) + 0.001 * share
-                if total >= least[0] * 1.1:
+                    break
+                if link != NO_LINK:
+                    share = loads[link] * per_capacity[link]
+                    total += cost((loads[link] + demand) * per_capacity[link]) - cost(share) + 0.001 * share
+                if total >= lowest * 1.1:
                     break
             else:
                 total *= 1 + 0.05 * self.draw()
-                if total < least[0]:
-                    least[0], best = total, path
+                if total < lowest:
+                    lowest, best = total, path
+        least[0] = lowest
         return best
 
     cdef int32_t next_to_move(self, int32_t link, int32_t* to_path) noexcept nogil:
@@ -131,12 +139,12 @@ cdef class _Search:
         cdef double least = INFINITY, total, joining
         while place != NO_LINK:
             qp, place = place // self.width, self.next_user[place]
+            self.work += 1
             if self.last_chain[qp] != self.chain and self.end_paths[qp] - self.first_paths[qp] > 1:
                 index = count if count < 4 else <int32_t>(self.draw() * (count + 1))
                 count += 1
                 if index < 4:
                     candidates[index] = qp
-        self.work += count
         for index in range(min(count, 4)):
             qp = candidates[index]
             home = self.taken[qp]
@@ -197,6 +205,7 @@ cdef class _Search:
 
     cdef void run(self, const int32_t[::1] targets) noexcept nogil:
         cdef int64_t most_work = max(<int64_t>LEAST_WORK, <int64_t>WORK_PER_QP * self.homes.shape[0])
+        most_work = min(most_work, <int64_t>MOST_WORK)
         cdef int32_t qp, index, link, most_moves = 1, rounds = 0, final_rounds = 0
         cdef bint has_gained
         for qp in range(self.homes.shape[0]):

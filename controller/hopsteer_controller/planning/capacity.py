@@ -8,7 +8,7 @@ from hopsteer_controller.diagnosis.link_table import MAX_LINKS
 from hopsteer_controller.link_names import LinkNames
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import Link, Path
-from hopsteer_topology.fabric import Floats
+from hopsteer_topology.fabric import Floats, Ints
 
 # A lossy link is taken only to escape one that is overloaded this many times.
 _DEGRADED_SLOWDOWN = 16
@@ -48,7 +48,7 @@ class Capacities:
 
     def numbers(self, path: Path) -> list[int]:
         try:
-            numbers = [self._numbers[link] for link in path]
+            numbers = list(map(self._numbers.__getitem__, path))
         except KeyError:
             numbers = [self.number(link) for link in path]
         self._to_host[numbers[-1]] = True
@@ -63,20 +63,21 @@ class Capacities:
     def note_speed(self, link: Link, speed_bps: int) -> None:
         self._speeds_bps[self.number(link)] = speed_bps
 
-    def note_traffic(self, carried_bps: dict[int, float], queued_bps: dict[int, float], now_ns: int) -> None:
-        """`queued_bps` is what links carried while they held a queue, which is all that they can."""
+    def note_traffic(self, carried_bps: Floats, queued: Ints, queued_bps: Floats, now_ns: int) -> None:
+        """`carried_bps` covers every link. The `queued` links carried `queued_bps`, which is all they can."""
         # The most seen fades, so that one wild figure does not stand for ever.
         fade, self._noted_ns = 0.5 ** ((now_ns - self._noted_ns) / _MEMORY_NS), now_ns
-        self._most_carried_bps = {kind: max(1.0, bps * fade) for kind, bps in self._most_carried_bps.items()}
-        for number, bps in carried_bps.items():
-            to_host = self._to_host[number]
-            self._most_carried_bps[to_host] = max(self._most_carried_bps[to_host], bps)
+        to_host = np.array(self._to_host, dtype=np.bool_)
+        self._most_carried_bps = {
+            kind: float(carried_bps[to_host == kind].max(initial=max(1.0, bps * fade)))
+            for kind, bps in self._most_carried_bps.items()
+        }
         self._slow = {
             number: (bps, until_ns)
             for number, (bps, until_ns) in self._slow.items()
-            if now_ns < until_ns and carried_bps.get(number, 0.0) * _SLOW_SHARE < bps
+            if now_ns < until_ns and carried_bps[number] * _SLOW_SHARE < bps
         }
-        for number, bps in queued_bps.items():
+        for number, bps in zip(queued.tolist(), queued_bps.tolist(), strict=True):
             if (
                 not self._speeds_bps[number]
                 and 0 < bps < _SLOW_SHARE * self._most_carried_bps[self._to_host[number]]

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,8 @@ from hopsteer_proto.plans import Assignment, Offer, OfferedQp, Pair
 from hopsteer_telemetry import Path, QpKey
 
 NO_LINK = -1
+# Every row of the search is as wide as the longest path, so one long path would slow all the others.
+MAX_PLANNED_HOPS = 16
 
 
 class Choices:
@@ -32,15 +35,16 @@ class Choices:
         )
 
     def path(self, row: int, capacities: Capacities) -> Path:
-        links = (capacities.links[number] for number in self.rows[row].tolist() if number != NO_LINK)
+        links = [capacities.links[number] for number in self.rows[row].tolist() if number != NO_LINK]
         return tuple([link for link in links if link.switch_id is not None])
 
-    def padded_rows(self, width: int) -> NDArray[np.int32]:
-        if self.rows.shape[1] != width:
-            rows = np.full((len(self.rows), width), NO_LINK, dtype=np.int32)
-            rows[:, : self.rows.shape[1]] = self.rows
-            self.rows = rows
-        return self.rows
+
+class Placed(NamedTuple):
+    """An offered QP's choices, and the row of the path that it is on."""
+
+    offered: OfferedQp
+    choices: Choices
+    row: int
 
 
 @dataclass(slots=True, eq=False)
@@ -51,7 +55,7 @@ class Offerer:
     sequence: int = 0
     offered_ns: int = 0
     taken_epoch: int = 0
-    queue_pairs: Sequence[OfferedQp] = ()
+    queue_pairs: dict[QpKey, Placed] = field(default_factory=dict)
     maps: dict[Pair, Choices] = field(default_factory=dict)
     sent: dict[QpKey, Assignment] = field(default_factory=dict)
     sent_epoch: int = 0
@@ -59,15 +63,22 @@ class Offerer:
 
     def update(self, offer: Offer, capacities: Capacities, now_ns: int) -> None:
         self.sequence, self.taken_epoch, self.offered_ns = offer.sequence, offer.plan_epoch, now_ns
+        if offer.queue_pairs is None and not offer.path_maps:
+            return
         for pair, paths in offer.path_maps.items():
             self.maps.pop(pair, None)
-            if named := [path for path in paths if is_named(path)]:
-                self.maps[pair] = Choices(pair[0], named, capacities)
-        if offer.queue_pairs is not None:
-            self.queue_pairs = [item for item in offer.queue_pairs if is_named(item.path)]
-        if offer.queue_pairs is not None or offer.path_maps:
-            pairs = {item.qp[:2] for item in self.queue_pairs}
-            self.maps = {pair: choices for pair, choices in self.maps.items() if pair in pairs}
+            if plannable := list(filter(_is_plannable, paths)):
+                self.maps[pair] = Choices(pair[0], plannable, capacities)
+        earlier, self.queue_pairs = self.queue_pairs, {}
+        listed = [old.offered for old in earlier.values()] if offer.queue_pairs is None else offer.queue_pairs
+        for item in listed:
+            old = earlier.get(item.qp)
+            if old and old.offered.path == item.path and item.qp[:2] not in offer.path_maps:
+                self.queue_pairs[item.qp] = Placed(item, old.choices, old.row)
+            elif _is_plannable(item.path):
+                self.queue_pairs[item.qp] = Placed(item, *self.choices_for(item.qp, item.path, capacities))
+        pairs = {qp[:2] for qp in self.queue_pairs}
+        self.maps = {pair: choices for pair, choices in self.maps.items() if pair in pairs}
 
     def choices_for(self, qp: QpKey, path: Path, capacities: Capacities) -> tuple[Choices, int]:
         """The QP's choices, and the row of the path that it is on. Staying is always a choice."""
@@ -78,5 +89,5 @@ class Offerer:
         return Choices(qp.src, [path, *others], capacities), 0
 
 
-def is_named(path: Path) -> bool:
-    return None not in [link.switch_id for link in path]
+def _is_plannable(path: Path) -> bool:
+    return len(path) <= MAX_PLANNED_HOPS and None not in [link.switch_id for link in path]

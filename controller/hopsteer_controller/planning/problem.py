@@ -1,6 +1,7 @@
 """One period's QPs, demands and links as columns, and the search over them."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from hopsteer_controller.planning.demand import estimate_demands
 from hopsteer_controller.planning.offers import NO_LINK, Choices
 from hopsteer_controller.planning.traffic import Flow
 from hopsteer_proto.plans import FULL_LOAD
-from hopsteer_telemetry import QpKey
-from hopsteer_topology.fabric import Floats, Ints
+from hopsteer_telemetry import Path, QpKey
+from hopsteer_topology.fabric import Floats
 
 # A plan must take this much off some troubled link. Demands are not known more closely.
 _LEAST_RELIEF = 0.05
@@ -22,6 +23,7 @@ _Bools = NDArray[np.bool_]
 
 class Movable(NamedTuple):
     qp: QpKey
+    path: Path
     flow: Flow
     choices: Choices
     row: int
@@ -84,35 +86,40 @@ def solve(
 
 
 def _demands(movables: Sequence[Movable], fixed: Sequence[tuple[QpKey, Flow]], capacities: Floats) -> Floats:
-    rows = [(m.qp, m.flow, m.is_held, m.choices.last_link, m.choices.ports) for m in movables]
-    rows += [(qp, flow, flow.is_queued, flow.links[-1], 1) for qp, flow in fixed]
+    qps = [movable.qp for movable in movables] + [qp for qp, _ in fixed]
+    flows = [movable.flow for movable in movables] + [flow for _, flow in fixed]
+    last_links = [movable.choices.last_link for movable in movables] + [flow.links[-1] for _, flow in fixed]
     nics: dict[str, int] = {}
-
-    def numbered(addresses: list[str]) -> Ints:
-        return np.array([nics.setdefault(address, len(nics)) for address in addresses])
-
     return estimate_demands(
-        src=numbered([row[0].src for row in rows]),
-        dst=numbered([row[0].dst for row in rows]),
-        mean_bps=np.array([row[1].mean_bps for row in rows]),
-        sending_bps=np.array([row[1].sending_bps for row in rows]),
-        is_held=np.array([row[2] for row in rows]),
-        port_bps=capacities[[row[3] for row in rows]],
-        ports=np.array([row[4] for row in rows]),
+        src=np.array([nics.setdefault(qp.src, len(nics)) for qp in qps]),
+        dst=np.array([nics.setdefault(qp.dst, len(nics)) for qp in qps]),
+        mean_bps=np.array([flow.mean_bps for flow in flows]),
+        sending_bps=np.array([flow.sending_bps for flow in flows]),
+        is_held=np.array([movable.is_held for movable in movables] + [flow.is_queued for _, flow in fixed]),
+        port_bps=capacities[last_links],
+        ports=np.array([movable.choices.ports for movable in movables] + [1] * len(fixed)),
     )
 
 
 def _stack(choices: list[Choices]) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.int32]]:
     """All the rows, with those of a pair of addresses once however many QPs it has; and each QP's range."""
+    by_width: dict[int, list[Choices]] = {}
+    for item in dict.fromkeys(choices):
+        by_width.setdefault(item.rows.shape[1], []).append(item)
     firsts: dict[Choices, int] = {}
-    count = width = 0
-    for item in choices:
-        if item not in firsts:
+    paths = np.full(
+        (sum(len(item.hashes) for item in chain(*by_width.values())), max(by_width)), NO_LINK, np.int32
+    )
+    count = 0
+    for width, items in by_width.items():
+        first = count
+        for item in items:
             firsts[item] = count
-            count, width = count + len(item.hashes), max(width, item.rows.shape[1])
+            count += len(item.hashes)
+        np.concatenate([item.rows for item in items], out=paths[first:count, :width])
     starts = np.array([firsts[item] for item in choices], dtype=np.int32)
     lengths = np.array([len(item.hashes) for item in choices], dtype=np.int32)
-    return np.concatenate([item.padded_rows(width) for item in firsts]), starts, starts + lengths
+    return paths, starts, starts + lengths
 
 
 def _affected(old: NDArray[np.int32], new: NDArray[np.int32], link_count: int) -> _Bools:

@@ -1,9 +1,10 @@
 """Each QP's rate and path, as the receivers report them."""
 
-from collections import defaultdict
+from array import array
 from collections.abc import Container, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
+
+import numpy as np
 
 from hopsteer_controller.planning.capacity import Capacities, TooManyLinksError
 from hopsteer_runtime.units import MS_NS, SECOND_NS
@@ -22,7 +23,9 @@ class Flow:
     """The sums fade only while it sends, so a QP keeps its demand through a long computation."""
 
     links: list[int]
-    heard_ns: int
+    serial: int
+    # The end of the last period that it was heard in, or `None` if it has been heard since.
+    heard_ns: int | None = None
     bits: float = 0.0
     span_ns: float = 0.0
     sending_bps: float = 0.0
@@ -37,43 +40,69 @@ class Flow:
         return self.span_ns >= _LASTING_NS
 
 
+class _Crossings:
+    """The rates at which flows crossed links in one period: all there is to go on where no speed is given."""
+
+    def __init__(self) -> None:
+        self._links, self._hops, self._serials = array("q"), array("q"), array("q")
+        self._mean_bps, self._sending_bps = array("d"), array("d")
+        self._queued: set[int] = set()
+
+    def add(
+        self, serial: int, links: list[int], queued: int | None, mean_bps: float, sending_bps: float
+    ) -> None:
+        self._links.extend(links)
+        self._hops.append(len(links))
+        self._serials.append(serial)
+        self._mean_bps.append(mean_bps)
+        self._sending_bps.append(sending_bps)
+        if queued is not None:
+            self._queued.add(queued)
+
+    def tell(self, capacities: Capacities, now_ns: int) -> None:
+        link_count = len(capacities.links)
+        links, rows = np.array(self._links), np.repeat(np.arange(len(self._hops)), self._hops)
+        # A flow is reported several times a period. On each link, its last report counts.
+        _, last = np.unique((np.array(self._serials)[rows] * link_count + links)[::-1], return_index=True)
+        links, rows = links[::-1][last], rows[::-1][last]
+        sending_bps = np.array(self._sending_bps)[rows]
+        carried_bps = np.bincount(links, np.array(self._mean_bps)[rows], link_count).astype(np.float64)
+        np.maximum.at(carried_bps, links, sending_bps)
+        queued = np.fromiter(self._queued, np.int64)
+        queued_bps = np.bincount(links, sending_bps, link_count)[queued].astype(np.float64)
+        capacities.note_traffic(carried_bps, queued, queued_bps, now_ns)
+
+
 class Traffic:
     def __init__(self, capacities: Capacities, *, queue_bytes: int) -> None:
         self.flows: dict[QpKey, Flow] = {}
+        self.shed = 0
         self._capacities = capacities
         self._queue_bytes = queue_bytes
+        self._crossings = _Crossings()
+        self._next_serial = 0
 
-    def add(self, summaries: Iterable[QpSummary], now_ns: int) -> None:
-        """Takes one period's."""
-        rates: defaultdict[int, dict[QpKey, tuple[float, float]]] = defaultdict(dict)
-        queued: set[int] = set()
+    def add(self, summaries: Iterable[QpSummary]) -> None:
         for summary in summaries:
             if summary.hops and summary.hops[0].switch_id is not None and not summary.echoed:
-                with suppress(TooManyLinksError):
-                    self._add(summary, rates, queued, now_ns)
-        self._capacities.note_traffic(
-            {
-                link: max(sum([mean for mean, _ in qps.values()]), *[sending for _, sending in qps.values()])
-                for link, qps in rates.items()
-            },
-            {link: sum(sending for _, sending in rates[link].values()) for link in queued},
-            now_ns,
-        )
+                try:
+                    self._add(summary)
+                except TooManyLinksError:
+                    self.shed += 1
 
-    def forget_ended(self, offered: Container[QpKey], now_ns: int) -> None:
-        self.flows = {
-            qp: flow
-            for qp, flow in self.flows.items()
-            if qp in offered or now_ns - flow.heard_ns <= (_ENDED_AFTER_NS if flow.is_lasting else 0)
-        }
+    def close_period(self, offered: Container[QpKey], now_ns: int) -> None:
+        crossings, self._crossings = self._crossings, _Crossings()
+        crossings.tell(self._capacities, now_ns)
+        ended = []
+        for qp, flow in self.flows.items():
+            if flow.heard_ns is None:
+                flow.heard_ns = now_ns
+            elif qp not in offered and (not flow.is_lasting or now_ns - flow.heard_ns > _ENDED_AFTER_NS):
+                ended.append(qp)
+        for qp in ended:
+            del self.flows[qp]
 
-    def _add(
-        self,
-        summary: QpSummary,
-        rates: defaultdict[int, dict[QpKey, tuple[float, float]]],
-        queued: set[int],
-        now_ns: int,
-    ) -> None:
+    def _add(self, summary: QpSummary) -> None:
         qp, has_speeds = summary.qp, True
         for hop in summary.hops:
             if hop.speed_bps and hop.egress_port is not None:
@@ -81,10 +110,16 @@ class Traffic:
             else:
                 has_speeds = False
         rate_bps = None if qp.dest_qp == PROBE_QP else summary.rate_bps
-        if not rate_bps or (qp not in self.flows and len(self.flows) >= MAX_FLOWS):
+        if not rate_bps:
+            return
+        flow = self.flows.get(qp)
+        if flow is None and len(self.flows) >= MAX_FLOWS:
+            self.shed += 1
             return
         links = self._capacities.numbers(summary.path)
-        flow = self.flows.get(qp) or self.flows.setdefault(qp, Flow(links, now_ns))
+        if flow is None:
+            flow = self.flows[qp] = Flow(links, self._next_serial)
+            self._next_serial += 1
         span_ns, sending_bps = summary.last_ns - summary.first_ns, summary.sending_bps or rate_bps
         fade = 0.5 ** (span_ns / _HALF_LIFE_NS)
         flow.bits, flow.span_ns = flow.bits * fade + rate_bps * span_ns / 1e9, flow.span_ns * fade + span_ns
@@ -94,11 +129,11 @@ class Traffic:
         for link, hop in zip(links, summary.hops, strict=False):
             if (hop.mean_backlog_bytes(rate_bps) or 0) >= self._queue_bytes:
                 last_queued = link
-        flow.heard_ns, flow.is_queued = now_ns, last_queued is not None
+        flow.heard_ns, flow.is_queued = None, last_queued is not None
         if summary.current:
             flow.links = links
         if not has_speeds and span_ns >= _LASTING_NS // 10:
-            queued.update(() if last_queued is None else (last_queued,))
-            for link in links:
-                # A QP that was on the link for part of the period may not have met the others there.
-                rates[link][qp] = (rate_bps if summary.current else 0.0, sending_bps)
+            # A QP that was on the link for part of the period may not have met the others there.
+            self._crossings.add(
+                flow.serial, links, last_queued, rate_bps if summary.current else 0.0, sending_bps
+            )

@@ -10,7 +10,7 @@ from hopsteer_controller.diagnosis.diagnoser import UNKNOWN_AFTER_NS
 from hopsteer_controller.fleet import MAX_NIC_ADDRESSES, FleetFullError, Member
 from hopsteer_controller.server.access import Role
 from hopsteer_controller.server.downlinks import Downlink
-from hopsteer_controller.server.planning_thread import TooManyOffersError
+from hopsteer_controller.server.planning_process import OffersLostError
 from hopsteer_controller.server.state import State
 from hopsteer_proto.columns import MalformedReportError, from_columns
 from hopsteer_proto.defaults import check_name
@@ -62,10 +62,12 @@ class AgentService(AgentServiceServicer):
                 takes_orders = takes_orders or message.HasField("obeyed")
                 if not takes_orders:  # an older release keeps to none, whatever its name once acknowledged
                     self._state.rulebook.note_obeyed(member.name, Orders())
+                if message.HasField("offer") and self._state.downlinks.get(member.name) is not downlink:
+                    continue  # a late one from before a reconnection would spoil the new stream's
                 if reply := self._handle(member, message):
                     await downlink.write(reply)
-        except TooManyOffersError as error:
-            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error))
+        except OffersLostError as error:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         finally:
             self._close(member.name, downlink)
             self._state.fleet.leave(member)
@@ -141,5 +143,5 @@ class AgentService(AgentServiceServicer):
             return "malformed"
         self._state.diagnoser.observe(summaries)
         if self._state.planning:
-            self._state.planning.observe(summaries)
+            self._state.planning.observe(report.summaries)
         return "ingested"

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import socket
 import ssl
-import sys
 from contextlib import suppress
 
 import grpc
@@ -28,13 +27,8 @@ from hopsteer_runtime.textfile import read_text
 log = logging.getLogger(__name__)
 
 
-# Each of the event loop's system calls hands the interpreter to the planner's thread for this long.
-_THREAD_TURN_S = 0.0005
-
-
 async def serve(settings: ControllerSettings) -> None:
     """Runs until cancelled."""
-    sys.setswitchinterval(_THREAD_TURN_S)
     names = LinkNames(read_topology(settings.topology)) if settings.topology else None
     with own_folder(settings.state_dir, mode=0o700, flag="--state-dir"):
         state = State(settings, names)
@@ -43,7 +37,11 @@ async def serve(settings: ControllerSettings) -> None:
         await server.start()
         log.info("listening on %s; tokens are in %s", address, settings.state_dir)
         try:
-            await run_together(_diagnose_for_ever(state, settings.period_ms / 1000), _keep_rulebook(state))
+            await run_together(
+                _diagnose_for_ever(state, settings.period_ms / 1000),
+                _keep_rulebook(state),
+                *([state.planning.run()] if state.planning else []),
+            )
         finally:
             await server.stop(grace=0.1)
             with suppress(OSError):

@@ -12,7 +12,7 @@ from hopsteer_controller.planning.planner import Planner
 from hopsteer_controller.rulebook import Rulebook
 from hopsteer_controller.server.access import Gate
 from hopsteer_controller.server.downlinks import Downlinks
-from hopsteer_controller.server.planning_thread import PlanningThread
+from hopsteer_controller.server.planning_process import PlanningProcess
 from hopsteer_controller.server.settings import ControllerSettings
 from hopsteer_proto.plan_messages import orders_to_message
 from hopsteer_proto.v1 import controller_pb2 as pb
@@ -32,7 +32,7 @@ class State:
         planner = Planner(
             queue_bytes=settings.queue_bytes, lifetime_ns=settings.plan_lifetime_s * SECOND_NS, names=names
         )
-        self.planning = PlanningThread(planner, self.downlinks) if settings.plan else None
+        self.planning = PlanningProcess(planner, self.downlinks) if settings.plan else None
         self.rules_path: Path = settings.state_dir / "rules.json"
         self.rulebook = Rulebook()
         self.rulebook.load(self.rules_path)

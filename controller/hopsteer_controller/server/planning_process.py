@@ -1,0 +1,148 @@
+"""Runs the planner in a process of its own. In a thread, it would hold the interpreter from the server."""
+
+import asyncio
+import logging
+import pickle
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+from hopsteer_controller.planning.planner import Planner
+from hopsteer_controller.server import planning_worker as worker
+from hopsteer_controller.server.downlinks import Downlinks
+from hopsteer_proto.v1 import controller_pb2 as pb
+from hopsteer_runtime.daemon import run_together
+from hopsteer_telemetry import Link
+
+log = logging.getLogger(__name__)
+
+# -P keeps the working folder out of the module path.
+_COMMAND = (sys.executable, "-P", "-c", f"from {worker.__name__} import main; main()")
+_RESTART_AFTER_S = 1
+# Two periods' reports of 16,384 QPs. Later ones say the same, so reports are shed long before offers are.
+_MAX_BYTES_BEFORE_REPORT = 8 << 20
+_MAX_BYTES_BEFORE_OFFER = 128 << 20
+_MAX_OFFERS_PER_ROUND = 256
+_PLANS_PER_TURN = 16
+
+
+class OffersLostError(Exception):
+    """Each offer builds on the last, so none can be shed: the agent must start its stream again."""
+
+
+class PlanningProcess:
+    """The event loop only passes bytes on. Without the process, plans expire and agents steer alone."""
+
+    def __init__(self, planner: Planner, downlinks: Downlinks) -> None:
+        self._first_frame = worker.frame(planner)
+        self._downlinks = downlinks
+        self._outbox = bytearray()
+        self._has_mail = asyncio.Event()
+        self._offerers: set[str] = set()
+        # Those whose offers went to a process that has ended.
+        self._cut_off: set[str] = set()
+        self._offers_in_round: Counter[str] = Counter()
+        self._is_planning = False
+        # A plan for one of these answers an offer from its earlier stream.
+        self._left_in_round: set[str] = set()
+        self._shed_reports = 0
+
+    def observe(self, columns: pb.SummaryColumns) -> None:
+        """The columns must have been checked."""
+        if not (self._offerers and columns.src):
+            return
+        if len(self._outbox) < _MAX_BYTES_BEFORE_REPORT:
+            self._send(worker.Reported(columns.SerializeToString()))
+        else:
+            self._shed_reports += 1
+
+    def take_offer(self, agent: str, offer: pb.Offer, now_ns: int) -> None:
+        if agent in self._cut_off:
+            raise OffersLostError("the planner has restarted, and needs the path maps again")
+        self._offers_in_round[agent] += 1
+        if (
+            self._offers_in_round[agent] > _MAX_OFFERS_PER_ROUND
+            or len(self._outbox) > _MAX_BYTES_BEFORE_OFFER
+        ):
+            raise OffersLostError("too many offers are already waiting for the planner")
+        self._offerers.add(agent)
+        self._send(worker.Offered(agent, offer.SerializeToString(), now_ns))
+
+    def forget(self, agent: str) -> None:
+        self._cut_off.discard(agent)
+        if agent in self._offerers:
+            self._offerers.remove(agent)
+            self._left_in_round.add(agent)
+            self._send(worker.Left(agent))
+
+    def start_round(self, degraded: Sequence[Link], now_ns: int) -> None:
+        """While the last is still running, this does nothing."""
+        if self._is_planning:
+            return
+        if self._shed_reports:
+            log.warning("the planner is behind; reports that it missed: %d", self._shed_reports)
+        self._is_planning, self._shed_reports = True, 0
+        self._offers_in_round.clear()
+        self._left_in_round.clear()
+        self._send(worker.StartRound(degraded, now_ns))
+
+    async def run(self) -> None:
+        """Runs until cancelled."""
+        while True:
+            try:
+                log.error("the planner ended with status %d, and will restart", await self._run_once())
+            except OSError as error:
+                log.error("cannot start the planner: %s", error.strerror)
+            self._cut_off |= self._offerers
+            self._offerers, self._outbox, self._is_planning = set(), bytearray(), False
+            await asyncio.sleep(_RESTART_AFTER_S)
+
+    async def _run_once(self) -> int:
+        # In a session of its own, it is spared the terminal's Ctrl-C.
+        process = await asyncio.create_subprocess_exec(
+            *_COMMAND, stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE, start_new_session=True
+        )
+        assert process.stdin
+        assert process.stdout
+        try:
+            with suppress(ConnectionError, asyncio.IncompleteReadError):
+                await run_together(self._write(process.stdin), self._read(process.stdout))
+        except BaseException:
+            with suppress(ProcessLookupError):
+                process.kill()
+            raise
+        finally:
+            process.stdin.close()
+            await process.stdout.read()
+            status = await process.wait()
+        return status
+
+    def _send(self, request: worker.Request) -> None:
+        self._outbox += worker.frame(request)
+        self._has_mail.set()
+
+    async def _write(self, pipe: asyncio.StreamWriter) -> None:
+        pipe.write(self._first_frame)
+        while True:
+            await pipe.drain()
+            await self._has_mail.wait()
+            self._has_mail.clear()
+            mail, self._outbox = self._outbox, bytearray()
+            pipe.write(mail)
+
+    async def _read(self, pipe: asyncio.StreamReader) -> None:
+        while True:
+            for _ in range(_PLANS_PER_TURN):
+                (length,) = worker.FRAME_LENGTH.unpack(await pipe.readexactly(worker.FRAME_LENGTH.size))
+                self._take_reply(pickle.loads(await pipe.readexactly(length)))
+            await asyncio.sleep(0)  # reading what is already buffered lets nothing else run
+
+    def _take_reply(self, reply: worker.Reply) -> None:
+        match reply:
+            case worker.Planned(agent, message) if agent not in self._left_in_round:
+                self._downlinks.push(agent, pb.ControllerMessage(plan=pb.Plan.FromString(message)))
+            case worker.RoundEnded():
+                self._is_planning = False
+            case worker.Logged(level, text):
+                log.log(level, "%s", text)
