@@ -1,6 +1,7 @@
 """A number for each link that the planner has met, and what the link can carry."""
 
 from collections.abc import Iterable
+from math import inf
 
 import numpy as np
 
@@ -22,13 +23,14 @@ class TooManyLinksError(Exception):
 
 
 class Capacities:
-    """A speed comes from telemetry, or else from the topology, or else from the most seen on such links."""
+    """A speed comes from telemetry, or else from the topology, or else from other links of its kind."""
 
     def __init__(self, names: LinkNames | None) -> None:
         self.links: list[Link] = []
         self._names = names
         self._numbers: dict[Link, int] = {}
         self._speeds_bps: list[float] = []
+        self._stamped: set[int] = set()
         self._to_host: list[bool] = []
         self._most_carried_bps = {False: 1.0, True: 1.0}
         self._noted_ns = 0
@@ -61,7 +63,9 @@ class Capacities:
         return number
 
     def note_speed(self, link: Link, speed_bps: int) -> None:
-        self._speeds_bps[self.number(link)] = speed_bps
+        number = self.number(link)
+        self._speeds_bps[number] = speed_bps
+        self._stamped.add(number)
 
     def note_traffic(self, carried_bps: Floats, queued: Ints, queued_bps: Floats, now_ns: int) -> None:
         """`carried_bps` covers every link. The `queued` links carried `queued_bps`, which is all they can."""
@@ -78,16 +82,19 @@ class Capacities:
             if now_ns < until_ns and carried_bps[number] * _SLOW_SHARE < bps
         }
         for number, bps in zip(queued.tolist(), queued_bps.tolist(), strict=True):
-            if (
-                not self._speeds_bps[number]
-                and 0 < bps < _SLOW_SHARE * self._most_carried_bps[self._to_host[number]]
-            ):
+            # A topology says how a link was built, and it may since have come up at a lower speed.
+            expected_bps = min(self._most_carried_bps[self._to_host[number]], self._speeds_bps[number] or inf)
+            if number not in self._stamped and 0 < bps < _SLOW_SHARE * expected_bps:
                 self._slow[number] = (bps, now_ns + _MEMORY_NS)
 
     def in_bps(self) -> Floats:
-        guesses = np.where(self._to_host, self._most_carried_bps[True], self._most_carried_bps[False])
-        speeds_bps = np.array(self._speeds_bps)
-        capacities: Floats = np.where(speeds_bps > 0, speeds_bps, guesses)
+        capacities, to_host = np.array(self._speeds_bps), np.array(self._to_host, dtype=np.bool_)
+        is_known = capacities > 0
+        for kind, carried_bps in self._most_carried_bps.items():
+            # Where hops give speeds, traffic is not measured, and a link that nothing uses has given none.
+            peers_bps = capacities[is_known & (to_host == kind)]
+            usual_bps = float(np.median(peers_bps)) if len(peers_bps) else 0.0
+            capacities[~is_known & (to_host == kind)] = max(carried_bps, usual_bps)
         for number, (bps, _) in self._slow.items():
             capacities[number] = bps
         capacities[list(self._twins)] = capacities[list(self._twins.values())]

@@ -17,6 +17,8 @@ from hopsteer_runtime.units import count_of
 from hopsteer_telemetry import Link
 
 FRAME_LENGTH = struct.Struct("<I")
+# A pass makes several objects for each QP, and no cycles.
+GC_THRESHOLD = 50_000
 # Where cores are short, reports and queries come first.
 _NICENESS = 5
 
@@ -127,7 +129,7 @@ def _frames(pipe: BinaryIO) -> Iterator[bytes]:
 def main() -> None:
     """The first frame is the planner. A fault ends the process, since it may leave tables half changed."""
     os.nice(_NICENESS)
-    gc.set_threshold(50_000)  # a pass makes several objects for each QP, and no cycles
+    gc.set_threshold(GC_THRESHOLD)
     frames = _frames(sys.stdin.buffer)
     if first := next(frames, None):
         worker = Worker(pickle.loads(first), _reply)
