@@ -1,0 +1,107 @@
+"""Offers in and plans out, through a real controller process."""
+
+import os
+import select
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+import grpc
+import pytest
+
+from hopsteer_proto.plan_messages import offer_to_message, plan_from_message
+from hopsteer_runtime.units import SECOND_NS
+from tests.controller.test_server import agent
+from tests.support import needs
+from tests.support.daemons import Controller, eventually
+from tests.support.offered_fabric import colliding, follow, offer, summaries
+
+
+def children(controller):
+    pid = controller.process.pid
+    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+
+def send_collision(stream, sequence=4):
+    stream.send(offer=offer_to_message(offer(colliding(), sequence=sequence)))
+    stream.report(sequence, summaries(colliding()))
+
+
+def next_plan(stream):
+    return next(plan_from_message(reply.plan) for reply in stream.replies if reply.HasField("plan"))
+
+
+def test_an_offer_gets_a_plan_while_other_agents_send_bad_ones(folder):
+    good = offer(colliding())
+    ragged = offer_to_message(good)
+    ragged.paths.hops.append(3)
+    bad = {
+        "ragged": ragged,
+        "wordy": offer_to_message(replace(good, queue_pairs=[good.queue_pairs[0]._replace(job="x" * 9999)])),
+        "large": offer_to_message(replace(good, queue_pairs=good.queue_pairs * 513)),
+    }
+    # The planner's process gets the topology too.
+    with Controller(folder, "--topology", needs.PROJECT / "examples/topology.json") as controller:
+        for name, message in bad.items():
+            with agent(controller, name) as stream:
+                stream.send(offer=message)
+                eventually(lambda name=name: f"agent {name} sent a malformed offer" in controller.log)
+        with agent(controller) as stream:
+            assert next(stream.replies).welcome.makes_plans
+            send_collision(stream)
+            plan = next_plan(stream)
+        assert (plan.offer_sequence, plan.lifetime_ns) == (4, 10 * SECOND_NS)
+        assert len(follow(plan, colliding())) == 1
+        assert f"plan {plan.epoch} moves 1 QP" in controller.log
+
+
+def test_with_no_plan_there_is_no_planner_and_no_plan(folder):
+    with Controller(folder, "--no-plan") as controller, agent(controller) as stream:
+        assert not next(stream.replies).welcome.makes_plans
+        send_collision(stream)
+        with controller.client() as client:
+            eventually(client.links)  # a period has closed
+        assert children(controller) == []
+        stream.close()
+        assert {reply.WhichOneof("kind") for reply in stream.replies} - {"orders"} == {"receipt"}
+
+
+def test_a_stuck_planner_holds_up_nothing_and_a_dead_one_is_replaced(folder):
+    with Controller(folder) as controller, controller.client() as client:
+        with agent(controller, boot_id=1) as stream:
+            send_collision(stream)
+            first = next_plan(stream)
+            (planner,) = children(controller)
+            os.kill(planner, signal.SIGSTOP)
+            try:
+                for sequence in range(5, 45):  # several times what the pipe holds
+                    stream.report(sequence, summaries(colliding()) * 100)
+                assert any(reply.receipt.sequence == 44 for reply in stream.replies)
+                assert client.links()
+            finally:
+                os.kill(planner, signal.SIGKILL)
+            eventually(lambda: "the planner ended" in controller.log)
+            send_collision(stream, 45)
+            with pytest.raises(grpc.RpcError, match="needs the path maps again"):
+                next_plan(stream)
+        with agent(controller, boot_id=2) as stream:
+            send_collision(stream)
+            assert next_plan(stream).epoch > first.epoch
+
+
+def test_an_agent_that_floods_offers_is_cut_off_and_the_planner_ends_with_its_controller(folder):
+    with Controller(folder) as controller:
+        (planner,) = eventually(lambda: children(controller))
+        os.kill(planner, signal.SIGSTOP)
+        try:
+            with agent(controller) as stream:
+                for _ in range(600):
+                    stream.send(offer=offer_to_message(offer(colliding())))
+                with pytest.raises(grpc.RpcError, match="too many offers"):
+                    next_plan(stream)
+        finally:
+            os.kill(planner, signal.SIGCONT)
+        exited = os.pidfd_open(planner)
+        controller.kill()
+        assert select.select([exited], [], [], 15)[0]
+        os.close(exited)
