@@ -130,10 +130,13 @@ class Traffic:
             if (hop.mean_backlog_bytes(rate_bps) or 0) >= self._queue_bytes:
                 last_queued = link
         flow.heard_ns, flow.is_queued = None, last_queued is not None
+        if not has_speeds and span_ns >= _LASTING_NS // 10:
+            # The rate counts lost packets too, so an overrun link would seem just fast enough.
+            carried_bps = rate_bps * (1 - min(1.0, max(0, summary.lost or 0) / summary.psn_advance))
+            if links != flow.links or not summary.current:
+                # A QP that has just moved may not have met the others on either path.
+                carried_bps = 0.0
+                self._crossings.add(flow.serial, flow.links, None, carried_bps, sending_bps)
+            self._crossings.add(flow.serial, links, last_queued, carried_bps, sending_bps)
         if summary.current:
             flow.links = links
-        if not has_speeds and span_ns >= _LASTING_NS // 10:
-            # A QP that was on the link for part of the period may not have met the others there.
-            self._crossings.add(
-                flow.serial, links, last_queued, rate_bps if summary.current else 0.0, sending_bps
-            )
