@@ -7,91 +7,13 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from hopsteer_agent.actuator.client import ActuatorClient
-from hopsteer_agent.feedback.channel import FeedbackChannel
-from hopsteer_agent.feedback.directory import Directory
-from hopsteer_agent.settings import PeerSettings
 from hopsteer_agent.status import read_status
-from hopsteer_runtime.addresses import Endpoint
-from hopsteer_telemetry import PROBE_QP, HopSummary, QpKey, QpSummary
+from hopsteer_telemetry import QpSummary
 from tests.support import needs
-from tests.support.daemons import Agent, Controller, eventually, free_port, hopsteer, hopsteer_json
+from tests.support.daemons import Agent, Controller, eventually, hopsteer, hopsteer_json
+from tests.support.rig import QP, Rig, Sender, ask
 
 pytestmark = needs.linux
-
-KEY = "0123456789abcdef"
-QP = QpKey("127.0.0.1", "127.0.0.2", 7)
-
-
-class Sender:
-    def __init__(self):
-        self.socket = None
-        self.set_port(0)
-
-    @property
-    def port(self):
-        return self.socket.getsockname()[1]
-
-    def set_port(self, port):
-        self.close()
-        self.socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        self.socket.bind((QP.src, port))
-        self.socket.connect((QP.dst, 4791))
-
-    def close(self):
-        if self.socket:
-            self.socket.close()
-
-
-class Rig:
-    def __init__(self, folder, stack, *flags):
-        listen = f"127.0.0.1:{free_port(socket.SOCK_DGRAM)}"
-        (folder / "key").write_text(KEY)
-        settings = f'[feedback]\nlisten = "{listen}"\nkey_file = "key"\n[policy]\nprobes_per_s = 0'
-        (folder / "agent.toml").write_text(settings)
-        flags = ("--config", folder / "agent.toml", "--no-capture", "--address", QP.src, *flags)
-        self.agent = stack.enter_context(Agent(folder / "a", *flags))
-        directory = Directory(
-            [PeerSettings(addresses="127.0.0.0/8", agent=listen)], own_port=0, file_keys=[KEY]
-        )
-        self.peer = stack.enter_context(
-            closing(FeedbackChannel(Endpoint("127.0.0.1", 0), directory, summaries_per_s=99))
-        )
-        self.sender = stack.enter_context(closing(Sender()))
-        self.client = stack.enter_context(closing(ActuatorClient(folder / "a/actuator.sock")))
-        self.stack = stack
-
-    def register(self, job=None):
-        self.client.add(self.sender, dest_qp=QP.dest_qp, job=job)
-        eventually(lambda: self.client.poll() or QP in self.client.registered)
-
-    def feed(self, bad_port, good_port):
-        """Says that one port loses a fifth of its packets, and that probes on another arrive."""
-
-        def summary(qp, port):
-            hops = (HopSummary(101, 1, 11 + (port != bad_port), 0, 0), HopSummary(102, 1, 1, 0, 0))
-            lost = 2 * (port == bad_port)
-            return QpSummary(qp, port, packets=8, requests=8, samples=8, lost=lost, gaps=lost, hops=hops)
-
-        self.peer.send([summary(QP, self.sender.port), summary(QP._replace(dest_qp=PROBE_QP), good_port)])
-        self.peer.receive(0)
-        self.client.poll()
-        log = self.agent.folder / "moves.jsonl"
-        return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
-
-    def raw_connection(self, *, greet=True):
-        sock = self.stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-        sock.settimeout(5)
-        sock.connect(str(self.agent.folder / "actuator.sock"))
-        if greet:
-            assert ask(sock, {"type": "hello", "version": 3, "novelty": 1}) == {"type": "hello", "version": 1}
-        return sock
-
-
-def ask(sock, message, *lent):
-    data = message if isinstance(message, bytes) else json.dumps(message).encode()
-    socket.send_fds(sock, [data], [item.fileno() for item in lent])
-    return json.loads(sock.recv(4096))
 
 
 @pytest.fixture
@@ -103,9 +25,8 @@ def start(folder):
 def test_an_active_agent_moves_the_qp_and_logs_its_evidence(start):
     rig = start("--mode", "active")
     rig.register(job="[red]4711")
-    bad_port, good_port = rig.sender.port, free_port(socket.SOCK_DGRAM)
-    eventually(lambda: any(record["stage"] == "judged" for record in rig.feed(bad_port, good_port)))
-    records = [record for record in rig.feed(bad_port, good_port) if record["stage"] != "declined"]
+    rig.meet_loss("judged")
+    records, good_port = [record for record in rig.feed() if record["stage"] != "declined"], rig.good_port
     assert rig.sender.port == good_port
     assert [record["stage"] for record in records] == ["requested", "applied", "seen", "judged"]
     assert (records[0]["version"], records[0]["job"], records[0]["evidence"]["signal"]) == (
@@ -157,9 +78,8 @@ def test_stopping_with_a_status_client_connected_is_quiet(folder):
 def test_the_default_mode_is_shadow(start):
     rig = start()
     rig.register()
-    bad_port = rig.sender.port
-    eventually(lambda: any(record["stage"] == "shadow" for record in rig.feed(bad_port, 50_000)))
-    assert rig.sender.port == bad_port
+    rig.meet_loss("shadow")
+    assert rig.sender.port == rig.bad_port
     assert "would move" in rig.agent.log
 
 

@@ -2,9 +2,7 @@
 
 import datetime
 import ipaddress
-import queue
 import stat
-from contextlib import contextmanager
 
 import grpc
 import pytest
@@ -21,6 +19,7 @@ from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_proto.v1.controller_pb2_grpc import AgentServiceStub, FabricServiceStub
 from hopsteer_telemetry import HopSummary, Link, QpKey, QpSummary
 from tests.support import needs
+from tests.support.agent_stream import agent
 from tests.support.daemons import Controller, eventually, hopsteer, hopsteer_json
 
 
@@ -28,34 +27,6 @@ from tests.support.daemons import Controller, eventually, hopsteer, hopsteer_jso
 def controller(folder):
     with Controller(folder / "c") as running:
         yield running
-
-
-class Stream:
-    def __init__(self, channel, token):
-        self._outbox = queue.Queue()
-        self.replies = AgentServiceStub(channel).Connect(
-            iter(self._outbox.get, None), metadata=bearer(token), timeout=30
-        )
-
-    def send(self, **message):
-        self._outbox.put(pb.AgentMessage(**message))
-
-    def report(self, sequence, summaries=(), **fields):
-        self.send(report=pb.Report(sequence=sequence, **{"summaries": to_columns(summaries)} | fields))
-
-    def close(self):
-        self._outbox.put(None)
-
-
-@contextmanager
-def agent(controller, name="host0", role="agent", **hello):
-    with grpc.insecure_channel(controller.address) as channel:
-        stream = Stream(channel, controller.token(role))
-        stream.send(hello=pb.Hello(name=name, mode="shadow", **hello))
-        try:
-            yield stream
-        finally:
-            stream.close()
 
 
 def summary(port, *, lost=0):

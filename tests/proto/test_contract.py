@@ -1,3 +1,4 @@
+import math
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 from hopsteer_proto import messages
 from hopsteer_proto.columns import MAX_REPORT_ROWS, MalformedReportError, from_columns, to_columns
-from hopsteer_proto.records import Cause, Health
+from hopsteer_proto.records import Cause, Health, RuleKind, Stage
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_telemetry import HopSummary, QpKey, QpSummary
 from tests.support import needs
@@ -29,6 +30,8 @@ SUMMARIES = st.builds(
     *[st.booleans()] * 3,
     st.sampled_from([None, "ifa", "ioam", "hpcc"]),
     st.lists(st.builds(HopSummary, *[st.none() | COUNT] * 10), max_size=4).map(tuple),
+    # Rates travel as logarithms, so only these come back exactly.
+    st.none() | st.integers(1, 63).map(lambda power: 2.0**power),
 )
 
 
@@ -36,6 +39,13 @@ SUMMARIES = st.builds(
 def test_columns_keep_every_field_and_tell_unknown_from_zero(summaries):
     columns = pb.SummaryColumns.FromString(to_columns(summaries).SerializeToString())
     assert from_columns(columns, end_ns=1000) == summaries
+
+
+@pytest.mark.parametrize("rate_bps", [1234.5, 99.9e9, 1.6e12])
+def test_the_sending_rate_travels_in_the_flags_upper_half(rate_bps):
+    columns = to_columns([SUMMARY._replace(sending_bps=rate_bps)])
+    assert (columns.flags[0] & 0xFFFF, columns.flags[0] >> 16) == (3, round(1024 * math.log2(rate_bps)))
+    assert from_columns(columns, end_ns=1000)[0].sending_bps == pytest.approx(rate_bps, rel=0.00035)
 
 
 def test_columns_mean_what_the_contract_says():
@@ -74,6 +84,8 @@ def test_malformed_columns_are_refused(name, values):
 def test_values_newer_than_this_client_read_as_unknown():
     assert messages.finding_from_message(pb.Finding(cause=99)).cause is Cause.UNKNOWN
     assert messages.link_status_from_message(pb.LinkStatus(health=99)).health is Health.UNKNOWN
+    assert messages.move_from_message(pb.Move(stage=99)).stage is Stage.UNKNOWN
+    assert messages.rule_from_message(pb.Rule(kind=99)).kind is RuleKind.UNKNOWN
 
 
 @needs.protoc

@@ -55,7 +55,7 @@ def test_flags_win_and_paths_start_beside_the_file(load, tmp_path):
         ('mdoe = "active"', "mdoe: unknown key; did you mean mode?"),
         ("patience_ms = 5", "patience_ms: unknown key; did you mean policy.patience_ms?"),
         ("[telemetry]\nsample = true", "telemetry.sample: unknown key; did you mean telemetry.sampled?"),
-        ('mode = "on"', "mode: input should be 'shadow' or 'active', not 'on'"),
+        ('mode = "on"', "mode: input should be 'shadow', 'canary' or 'active', not 'on'"),
         ("[policy]\nmargin = nan", "policy.margin: input should be a finite number"),
         ("[policy]\nqueue_bytes = true", "policy.queue_bytes: it must be a number, not true or false"),
         ("[telemetry]\nifa_protocol = 999", "telemetry: ifa_protocol is 999; it must be from 1 to 255"),

@@ -6,7 +6,11 @@ import subprocess
 import sys
 import time
 
+from click.testing import CliRunner
+
+from hopsteer.main import cli
 from hopsteer_proto.client import Client
+from hopsteer_runtime.errors import HopsteerError
 
 COMMAND = [sys.executable, "-m", "hopsteer"]
 
@@ -24,6 +28,17 @@ def hopsteer_json(*arguments, **options):
     return json.loads(result.stdout)
 
 
+def operate(*arguments):
+    """Like `hopsteer`, but in this process, for tests that would spend their time on start-up."""
+    result = CliRunner().invoke(cli, list(map(str, arguments)))
+    status, stderr = result.exit_code, result.stderr
+    if isinstance(result.exception, HopsteerError):
+        status, stderr = result.exception.exit_status, f"{stderr}hopsteer: {result.exception}\n"
+    elif isinstance(result.exception, Exception):
+        raise result.exception
+    return subprocess.CompletedProcess(arguments, status, result.stdout, stderr)
+
+
 def eventually(probe, timeout_s=15):
     """Returns the first true value that `probe` gives."""
     deadline = time.monotonic() + timeout_s
@@ -37,6 +52,11 @@ def free_port(kind=socket.SOCK_STREAM):
     with socket.socket(socket.AF_INET, kind) as sock:
         sock.bind(("127.0.0.1", 0))
         return sock.getsockname()[1]
+
+
+def _is_listening(path):
+    with socket.socket(socket.AF_UNIX) as sock:
+        return sock.connect_ex(str(path)) == 0
 
 
 class Daemon:
@@ -82,9 +102,27 @@ class Controller(Daemon):
     def client(self, role="operator", **options):
         return Client(self.address, token=self.token(role), **options)
 
+    @property
+    def agent_flags(self):
+        return "--controller", self.address, "--token-file", self.folder / "agent.token"
+
+    def operate(self, *arguments):
+        return operate(*arguments, "--controller", self.address, "--state-dir", self.folder)
+
+    def wait_for(self, *names):
+        with self.client() as client:
+            eventually(lambda: set(names) <= {agent.name for agent in client.agents() if agent.connected})
+
 
 class Agent(Daemon):
     def __init__(self, folder, *flags):
         flags = ("--run-dir", folder, "--state-dir", folder, "--name", folder.name, *flags)
         super().__init__(folder, "jobs register", "agent", *flags)
-        eventually((folder / "status.sock").exists)
+
+    def start(self):
+        super().start()
+        # A killed agent leaves its socket behind, so the file proves nothing.
+        eventually(lambda: _is_listening(self.folder / "status.sock"))
+
+    def operate(self, *arguments):
+        return operate(*arguments, "--run-dir", self.folder)
