@@ -1,13 +1,14 @@
 """One lab run: build, send unsteered, register the QPs with their agents, send steered, measure, remove."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -32,6 +33,7 @@ _BEFORE_WINDOW_NS = SECOND_NS  # by then the buffers have filled
 _LAST_WINDOW_NS = 2 * SECOND_NS
 _DRAIN_NS = 150 * MS_NS
 _START_TIMEOUT_S = 30
+_NICENESS = -10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +72,7 @@ def check_requirements(scenario: str) -> None:
 
 def run_lab(plan: LabPlan, announce: Callable[[str], None]) -> LabResult:
     with _cleaned_up() as resources:
+        _raise_priority(resources)
         folder = resources.enter_context(work_folder())
         namespaces, processes = Namespaces(fabric.DEVICES), Processes(folder)
         resources.callback(namespaces.remove)
@@ -82,6 +85,14 @@ def run_lab(plan: LabPlan, announce: Callable[[str], None]) -> LabResult:
         )
         announce(f"               hopsteer agent status --run-dir {folder}/host0")
         return lab.measure(Receivers(namespaces, resources, plan.recorder), announce)
+
+
+def _raise_priority(resources: ExitStack) -> None:
+    """Children inherit it. On a busy machine, starved senders would offer too little to make the trouble."""
+    niceness = os.getpriority(os.PRIO_PROCESS, 0)
+    with suppress(PermissionError):  # a container may withhold this from root
+        os.setpriority(os.PRIO_PROCESS, 0, min(niceness, _NICENESS))
+        resources.callback(os.setpriority, os.PRIO_PROCESS, 0, niceness)
 
 
 @contextmanager

@@ -5,7 +5,6 @@ says "ready", reads its timetable from standard input, and prints what it sent.
 """
 
 import json
-import os
 import socket
 import struct
 import sys
@@ -29,8 +28,6 @@ SLOT_FIELD = struct.Struct("!I")
 _SO_SNDBUFFORCE = 32
 # After a stall the sender skips ahead, as a paced NIC would, and does not burst to catch up.
 _LONGEST_BURST_NS = 8 * MS_NS
-# A NIC does not wait for a processor. A starved sender offers too little to make the named trouble.
-_NICENESS = -10
 _PADDING = bytes(PAYLOAD_BYTES - SLOT_FIELD.size + 4)
 
 
@@ -93,8 +90,6 @@ def main(plan: dict[str, Any]) -> None:
     client = ActuatorClient(Path(plan["actuator"]))
     for qp in queue_pairs:
         client.add(qp, dest_qp=qp.dest_qp, job="lab")
-    with suppress(PermissionError):  # a container may withhold this from root
-        os.setpriority(os.PRIO_PROCESS, 0, _NICENESS)
     print("ready", flush=True)
     sent = _run(queue_pairs, client, json.loads(input()))
     moves = [(time_ns, qp.dest_qp, port) for qp in queue_pairs for time_ns, port in qp.moves]
