@@ -1,6 +1,6 @@
 """The diagnosis that the controller and `hopsteer analyze` share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from hopsteer_controller.diagnosis.congestion import CongestionTracker
@@ -41,6 +41,7 @@ class Diagnoser:
         self._silent_loss = SilentLossTracker(self._links, remember_ns=remember_ns)
         self._period = Period(queue_bytes=queue_bytes)
         self._congested_before: set[Link] = set()
+        self._sorted_links: list[Link] = []
         self._closed_ns = 0
         self._findings: list[Finding] | None = None
 
@@ -77,8 +78,11 @@ class Diagnoser:
             link for f in self.findings() if f.active and f.cause is Cause.SILENT_LOSS for link in f.links
         ]
 
-    def links(self) -> list[Link]:
-        return sorted(self._links.entries, key=link_order)
+    def links(self) -> Sequence[Link]:
+        # No link ever leaves the table. Sorting 50,000 for every page of a query would hold up reports.
+        if len(self._sorted_links) != len(self._links.entries):
+            self._sorted_links = sorted(self._links.entries, key=link_order)
+        return self._sorted_links
 
     def link_statuses(self, links: Iterable[Link], now_ns: int) -> list[LinkStatus]:
         ranked = sorted(
