@@ -22,8 +22,8 @@ cdef enum:
     # Links looked at: a limit on time that, unlike a clock, gives the same plan on every machine.
     WORK_PER_QP = 8000
     LEAST_WORK = 4000000
-    # About a third of a second. The next period's search goes on from where this one stopped.
-    MOST_WORK = 50000000
+    # A third of a second or so. The next period's search goes on from where this one stopped.
+    MOST_WORK = 32000000
     FINAL_ROUNDS = 12
 
 cdef double FULL_SHARE = FULL_LOAD
