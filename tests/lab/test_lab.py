@@ -34,8 +34,22 @@ def test_steering_recovers_what_ecmp_loses_and_the_controller_names_the_link(sce
     result = hopsteer_json("lab", "run", scenario, "--seed", 3, "--seconds", 6)
     assert result["delivered_share_before"] < 0.96
     assert result["delivered_share"] >= 0.99
-    assert result["moves"] > 0
+    assert result["moves"] > result["planned_moves"] == 0
     assert [causes_on(result, link) for link in result["planted_links"]] == [{scenario.replace("-", "_")}]
+
+
+@needs.lab
+def test_agents_apply_a_plan_that_repacks_the_uplinks():
+    """Agents may hit on the packing before the first plan comes, so one seed in several must show it."""
+    results = []
+    for seed in range(1, 9):
+        result = hopsteer_json("lab", "run", "swap", "--steering", "full", "--seed", seed, "--seconds", 6)
+        results.append((result["planned_moves"], result["delivered_share"]))
+        assert result["planned_moves"] <= result["moves"]
+        was_overloaded = result["delivered_share_before"] < 0.96
+        if was_overloaded and result["planned_moves"] and result["delivered_share"] >= 0.99:
+            return
+    pytest.fail(f"no plan cured the overload; planned moves and shares were {results}")
 
 
 @needs.lab
