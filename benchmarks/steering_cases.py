@@ -41,7 +41,7 @@ FABRICS = {
         _DUAL_PLANE | {"nics_per_host": 2}, job("ring-all-reduce", 200 * MB, shuffle=True, qps_per_peer=2)
     ),
     "a spine at quarter rate": case(leaf_spine(16, 8, 8), PERMUTATION, faults=_slow_spine(16, 25)),
-    "1,024 hosts": case(leaf_spine(64, 16, 16), job("permutation", 100 * MB)),
+    "1,024 hosts": case(leaf_spine(64, 16, 16), job("permutation", 100 * MB), duration_ms=1400),
     "Dragonfly": case(_DRAGONFLY | {"global_links_per_router": 4}, PERMUTATION),
     "torus": case({"kind": "torus", "dimensions": [4, 4, 4]}, PERMUTATION),
 }
@@ -49,6 +49,58 @@ PACKET = case(
     leaf_spine(8, 4, 4, link_gbps=10),
     job("permutation", 10 * MB),
     engine="packet",
-    duration_ms=1200,
     control={"controller_period_ms": 50},
 )
+
+
+def changed(base: Case, **tables: dict[str, object]) -> Case:
+    return base | {name: base.get(name, {}) | keys for name, keys in tables.items()}
+
+
+def with_qps(count: int) -> Case:
+    return HEADLINE | {"workload": [PERMUTATION | {"qps_per_peer": count}]}
+
+
+HPCC = {"congestion_control": "hpcc"}
+# The settings that gave `rehash` its best mean flow. Its defaults give it its best step.
+REHASH_FOR_MEAN = changed(
+    HEADLINE, rivals={"rehash_explore_ms": 1800, "rehash_chance": 1, "rehash_round_ms": 30}
+)
+FORMATS = {
+    "IFA": HEADLINE,
+    "IFA without queue depth": changed(HEADLINE, telemetry={"queue_depth": False}),
+    "IOAM": changed(HEADLINE, telemetry={"format": "ioam"}),
+    "HPCC headers, under HPCC": changed(HEADLINE, telemetry={"format": "hpcc"}, transport=HPCC),
+}
+PACKET_CONTROLS = {"DCQCN": PACKET, "HPCC": changed(PACKET, transport=HPCC)}
+LOSS_AT_MS = 1300
+LOSS = case(
+    leaf_spine(4, 4, 4),
+    job("permutation", 100 * MB),
+    duration_ms=LOSS_AT_MS + 600,
+    faults=[{"kind": "silent_loss", "from": "leaf0", "to": "spine0", "rate": 0.01, "at_ms": LOSS_AT_MS}],
+)
+
+
+def _small_packet_case(*workloads: Case) -> Case:
+    return case(leaf_spine(4, 3, 3, link_gbps=10), *workloads, engine="packet", duration_ms=1500)
+
+
+# Only the packet engine charges for probes. Where there is background traffic, its flows are what is timed.
+HARMLESS = {
+    "ring with no collision": _small_packet_case(job("ring-all-reduce", 10 * MB)),
+    "incast of 8": _small_packet_case(job("incast", 2 * MB, senders=8)),
+    "all-to-all": _small_packet_case(job("all-to-all", 12 * MB)),
+    "tree all-reduce": _small_packet_case(job("tree-all-reduce", 5 * MB, compute_ms=10)),
+    "permutation of 64 kB": _small_packet_case(job("permutation", 64_000)),
+    "web search flows beside a job": _small_packet_case(
+        job("permutation", 5 * MB, compute_ms=10), {"kind": "background", "load": 0.2}
+    ),
+}
+SWEEPS = {
+    "defaults: moves take 1 ms, 1 packet in 512 is sampled": HEADLINE,
+    **{f"moves take {ms:g} ms": changed(HEADLINE, control={"move_latency_ms": ms}) for ms in (0.1, 10, 100)},
+    **{f"1 in {n:,} sampled": changed(HEADLINE, telemetry={"sample_one_in": n}) for n in (128, 4096, 32_768)},
+    "10% of feedback is lost": changed(HEADLINE, control={"feedback_loss": 0.1}),
+    "switches hash the QP number": changed(HEADLINE, switches={"hash_qp_number": True}),
+}

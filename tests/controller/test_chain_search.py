@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from hopsteer_controller.planning._chains import lighten
+from hopsteer_controller.planning._search import lighten
 
 
 def search(choices, homes, demands, fixed, capacities, seed=1):
@@ -89,6 +89,17 @@ def test_a_fully_loaded_leaf_spine_ends_with_no_link_shared(seed):
     homes[0] = (homes[0] + 1) % 16
     repaired, loads = search(choices, homes, ones, zeros, zeros + 1, seed)
     assert (loads.max(), np.count_nonzero(repaired != homes)) == (1, 1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_with_a_spine_too_few_no_qp_shares_both_its_links_and_the_plan_then_holds(seed):
+    rng = np.random.default_rng(seed)
+    choices = permutation(rng, leaves=16, spines=7, hosts=8)
+    ones, zeros = np.ones(len(choices)), np.zeros(choices.max() + 1)
+    taken, loads = search(choices, rng.integers(7, size=len(choices)), ones, zeros, zeros + 1, seed)
+    shared = loads[choices[np.arange(len(choices)), taken]] > 1
+    assert (loads.max(), shared.sum(axis=1).max()) == (2, 1)
+    assert (search(choices, taken, ones, zeros, zeros + 1, seed + 7)[0] == taken).all()
 
 
 def test_indexes_are_checked_since_the_search_does_not():

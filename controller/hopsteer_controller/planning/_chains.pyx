@@ -10,14 +10,13 @@ A link's cost grows with the fourth power of its load, so the busiest link outwe
 
 cimport cython
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 import numpy as np
 
 from hopsteer_proto.plans import FULL_LOAD
 
 cdef enum:
-    NO_LINK = -1
     LONGEST_CHAIN = 4096
     # Links looked at: a limit on time that, unlike a clock, gives the same plan on every machine.
     WORK_PER_QP = 8000
@@ -36,21 +35,7 @@ cdef inline double cost(double share) noexcept nogil:
 
 
 @cython.final
-cdef class _Search:
-    cdef const int32_t[:, ::1] paths
-    cdef const int32_t[::1] first_paths, end_paths, homes
-    cdef const double[::1] demands, per_capacity
-    cdef double[::1] loads
-    cdef int32_t[::1] taken
-    # Each link's QPs, as a doubly linked list of the places `qp * width + hop`.
-    cdef int32_t[::1] first_user, next_user, previous_user
-    cdef int64_t[::1] last_chain
-    cdef uint8_t[::1] is_target
-    cdef int32_t[::1] moved, moved_from
-    cdef int32_t width
-    cdef int64_t chain, work
-    cdef uint64_t random
-
+cdef class Search:
     def __cinit__(self, paths, first_paths, end_paths, homes, demands, fixed_loads, capacities, uint64_t seed):
         self.paths, self.first_paths, self.end_paths, self.homes = paths, first_paths, end_paths, homes
         self.demands, self.loads, self.per_capacity = demands, fixed_loads.copy(), 1 / capacities
@@ -234,24 +219,3 @@ cdef class _Search:
             if path != self.homes[qp] and self.leave(qp) + self.join(qp, self.homes[qp]) > 0:
                 self.leave(qp)
                 self.join(qp, path)
-
-
-def lighten(paths, first_paths, end_paths, homes, demands, fixed_loads, capacities, targets, *, seed):
-    """Returns each QP's path and each link's load. It releases the interpreter while it searches.
-
-    `paths` has a row of links for each path, padded with -1. QP q may take the rows from `first_paths[q]` up
-    to `end_paths[q]`, and starts on row `homes[q]`. Chains start only from the links in `targets`.
-    """
-    if not len(first_paths) == len(end_paths) == len(homes) == len(demands) or len(fixed_loads) != len(capacities):
-        raise ValueError("the columns differ in length")
-    for indexes, lowest, end in (
-        (paths, NO_LINK, len(capacities)), (targets, 0, len(capacities)),
-        (first_paths, 0, len(paths)), (end_paths, 0, len(paths) + 1), (homes, 0, len(paths)),
-    ):
-        if indexes.size and not lowest <= indexes.min() <= indexes.max() < end:
-            raise ValueError("an index is out of range")
-    cdef _Search search = _Search(paths, first_paths, end_paths, homes, demands, fixed_loads, capacities, seed)
-    cdef const int32_t[::1] target_links = targets
-    with nogil:
-        search.run(target_links)
-    return np.asarray(search.taken), np.asarray(search.loads)

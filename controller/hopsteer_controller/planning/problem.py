@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from hopsteer_controller.planning._chains import lighten
+from hopsteer_controller.planning._search import lighten
 from hopsteer_controller.planning.demand import estimate_demands
 from hopsteer_controller.planning.offers import NO_LINK, Choices
 from hopsteer_controller.planning.traffic import Flow

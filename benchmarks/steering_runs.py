@@ -1,0 +1,107 @@
+"""Runs the steering benchmarks' simulations on every core, and formats their spread."""
+
+import argparse
+import gc
+import json
+import statistics
+import time
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from typing import NamedTuple
+
+from steering_cases import Case
+
+from hopsteer_sim.results import RunResult
+from hopsteer_sim.scenario.scenario import Scenario
+from hopsteer_sim.simulation import Simulation
+
+# These never change a path after the first step, so a shorter run gives the same settled step.
+_STATIC_MODES = ("ecmp", "spray", "ideal")
+_STATIC_SHARE = 0.2
+
+
+class Outcome(NamedTuple):
+    result: RunResult
+    # For each stay of a QP's data on a lossy link: when it began and ended, from the start of the loss.
+    lossy_stays_ms: list[list[float]]
+
+
+def _simulate(case: Case, mode: str, seed: int) -> Outcome:
+    gc.set_threshold(50_000)  # as the command does
+    simulation = Simulation(Scenario.model_validate(case), steering=mode, seed=seed)
+    engine, stays_ms, open_stays = simulation.world.engine, [], {}
+    loss_ms = [fault["at_ms"] for fault in case.get("faults", ()) if fault["kind"] == "silent_loss"]
+
+    def note_stays() -> None:
+        now_ms, loss = engine.now_ns / 1e6 - loss_ms[0], engine.links["loss"]
+        rows = engine.queue_pairs(simulation.jobs[0].slots)[["src", "dst", "udp_sport", "number"]].tolist()
+        for qp, row in enumerate(rows if now_ms >= 0 else ()):
+            if qp in open_stays:
+                open_stays[qp][1] = now_ms
+            if not loss[engine.ecmp.path(*row)].any():
+                open_stays.pop(qp, None)
+            elif qp not in open_stays:
+                stays_ms.append(open_stays.setdefault(qp, [now_ms, now_ms]))
+
+    return Outcome(simulation.run(note_stays) if loss_ms else simulation.run(), stays_ms)
+
+
+class Batch(NamedTuple):
+    """One case and mode, seed by seed."""
+
+    futures: list[Future[Outcome]]
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [future.result() for future in self.futures]
+
+    @property
+    def results(self) -> list[RunResult]:
+        return [outcome.result for outcome in self.outcomes]
+
+    def speed_ups(self, other: "Batch", figure: str = "step_ns") -> list[float]:
+        pairs = zip(self.results, other.results, strict=True)
+        return [getattr(theirs, figure) / getattr(ours, figure) for ours, theirs in pairs]
+
+
+class Runs:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._seeds = range(options.first_seed, options.first_seed + options.seeds)
+        self._pool = ProcessPoolExecutor()
+        self._futures: dict[str, Future[Outcome]] = {}
+        self._started_s = time.monotonic()
+
+    def start(self, case: Case, mode: str, *, most_seeds: int | None = None, in_full: bool = False) -> Batch:
+        if mode in _STATIC_MODES and not in_full:
+            case = case | {"duration_ms": case["duration_ms"] * _STATIC_SHARE}
+        futures = []
+        for seed in self._seeds[:most_seeds]:
+            key = json.dumps([case, mode, seed], sort_keys=True)
+            if key not in self._futures:
+                self._futures[key] = self._pool.submit(_simulate, case, mode, seed)
+            futures.append(self._futures[key])
+        return Batch(futures)
+
+    def close(self) -> None:
+        self._pool.shutdown()
+        print(f"\n{len(self._futures)} runs in {(time.monotonic() - self._started_s) / 60:.1f} minutes")
+
+
+def seed_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--first-seed", type=int, default=101, help="seeds 1 to 10 were used for tuning")
+    return parser
+
+
+def spread(values: Iterable[float], form: str) -> str:
+    """The mean, and the range if there is any."""
+    values = list(values)
+    mean, least, most = (f"{value:{form}}" for value in (statistics.mean(values), min(values), max(values)))
+    return mean if least == most else f"{mean} ({least} to {most})"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
