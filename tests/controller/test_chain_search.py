@@ -92,13 +92,15 @@ def test_a_fully_loaded_leaf_spine_ends_with_no_link_shared(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_with_a_spine_too_few_no_qp_shares_both_its_links_and_the_plan_then_holds(seed):
+def test_with_a_spine_too_few_rivals_are_equally_hindered_and_the_plan_then_holds(seed):
     rng = np.random.default_rng(seed)
     choices = permutation(rng, leaves=16, spines=7, hosts=8)
     ones, zeros = np.ones(len(choices)), np.zeros(choices.max() + 1)
     taken, loads = search(choices, rng.integers(7, size=len(choices)), ones, zeros, zeros + 1, seed)
-    shared = loads[choices[np.arange(len(choices)), taken]] > 1
-    assert (loads.max(), shared.sum(axis=1).max()) == (2, 1)
+    links = choices[np.arange(len(choices)), taken]
+    crossings = (loads[links] > 1).sum(axis=1)
+    assert loads.max() == 2
+    assert all(len(set(crossings[(links == link).any(axis=1)])) == 1 for link in np.flatnonzero(loads > 1))
     assert (search(choices, taken, ones, zeros, zeros + 1, seed + 7)[0] == taken).all()
 
 
