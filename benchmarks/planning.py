@@ -144,7 +144,7 @@ def print_latencies(duration_s: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=("passes", "latency"))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1, help="each takes about two minutes")
     parser.add_argument("--seconds", type=float, default=15, help="of each latency run")
     arguments = parser.parse_args()
     gc.set_threshold(worker.GC_THRESHOLD)
