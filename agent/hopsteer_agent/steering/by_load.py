@@ -15,10 +15,11 @@ from hopsteer_runtime.units import MS_NS
 _MARGIN_SHARE = 0.25
 _NOISE = 0.1
 _DRAW_POWER = 4
+_LOOKS_FOR_A_RATE = 4
 _SIDESTEP_CHANCE = 0.3
 _SIDESTEP_REST_PATIENCES = 5
 # Sidesteps could go on for ever on a fabric that has no perfect answer, so only a new QP makes them.
-_SIDESTEP_FOR_PATIENCES = 42
+_SIDESTEP_FOR_PATIENCES = 50
 
 
 class Sidestep(NamedTuple):
@@ -54,7 +55,8 @@ class LoadChooser:
             return None
         known = [(self._load(other_links, entry), other, other_links) for other, other_links in others]
         if not any(other_load for other_load, _, _ in known):
-            return None
+            # A rate takes two probes. One that never comes leaves the choice to the queues.
+            return Stay.EXPLORING if entry.fruitless_looks < _LOOKS_FOR_A_RATE else None
         # A paused link carries little, and is no refuge.
         options = [
             _Option(other_load, other)
