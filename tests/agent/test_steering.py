@@ -91,7 +91,7 @@ def test_a_repeated_decision_is_logged_with_its_count():
     fabric.run(12)
     first, second = fabric.events
     assert first.repeats == 0
-    assert second.repeats > 20
+    assert second.repeats > 5
 
 
 def test_with_no_good_answer_moves_die_down():

@@ -101,7 +101,19 @@ def test_with_a_spine_too_few_rivals_are_equally_hindered_and_the_plan_then_hold
     crossings = (loads[links] > 1).sum(axis=1)
     assert loads.max() == 2
     assert all(len(set(crossings[(links == link).any(axis=1)])) == 1 for link in np.flatnonzero(loads > 1))
-    assert (search(choices, taken, ones, zeros, zeros + 1, seed + 7)[0] == taken).all()
+    plans = [taken]
+    for period in range(10):
+        plans.append(search(choices, plans[-1], ones, zeros, zeros + 1, 7 * period)[0])
+    assert (plans[-1] == plans[-4]).all()
+
+
+def test_large_and_small_qps_are_packed_from_nearly_every_start():
+    demands, links = np.repeat([12.0, 6.0], 4), np.full(4, 20.0)
+    choices, rng = np.tile(np.arange(4)[None, :, None], (8, 1, 1)), np.random.default_rng(0)
+    busiest = [
+        search(choices, rng.integers(4, size=8), demands, 0 * links, links, n)[1].max() for n in range(100)
+    ]
+    assert busiest.count(18) >= 90
 
 
 def test_indexes_are_checked_since_the_search_does_not():

@@ -92,6 +92,55 @@ def test_probes_mislead_when_switches_hash_the_qp_number(collision):
     assert moves(True) > 1.3 * moves(False)
 
 
+def test_the_planner_reaches_ideal_where_single_moves_are_stuck():
+    keys = {"fabric": leaf_spine(8, 4, 4), "control": "dcqcn", "duration_ms": 800, "seed": 2}
+    workload = {"kind": "permutation", "bytes": 20 * MB, "iterations": 10_000}
+    keys |= {"loops": {"controller_period_ms": 200}}
+    local, full, ideal = (run("flow", workload, steering=mode, **keys) for mode in ("local", "full", "ideal"))
+    assert full.step_ns < 1.01 * ideal.step_ns < 0.6 * local.step_ns
+    assert (local.planned_moves, full.planned_moves > 0, full.moves_ns[-1] < 500e6) == (0, True, True)
+
+
+@pytest.mark.parametrize("steering", ["local", "full"])
+def test_a_chain_of_moves_ends_a_collision_that_no_single_move_can(tmp_path, steering):
+    # Leaf 0 has a free uplink to spine 1, but both of its flows would meet another on the way down from it.
+    rows = [(0, 4, 0), (1, 6, 0), (2, 5, 1), (8, 7, 1)]
+    workload = flows(tmp_path, *[(src, dst, 10 * MB, spine) for src, dst, spine in rows], iterations=1000)
+    keys = SLOW | {"fabric": leaf_spine(5, 2, 2, link_gbps=10), "control": "dcqcn", "duration_ms": 3000}
+    keys |= {"loops": {"controller_period_ms": 50}}
+    for seed in range(3):
+        result = run("flow", workload, steering=steering, seed=seed, **keys)
+        assert result.step_ns < 1.1 * ALONE_NS
+        assert (len(result.moves_ns) >= 2, result.planned_moves > 0) == (True, steering == "full")
+
+
+@pytest.mark.parametrize(
+    "telemetry", [{"format": "hpcc"}, {"format": "ifa", "queue_depth": False}, {"format": "ioam"}], ids=str
+)
+def test_each_kind_of_telemetry_is_enough_to_end_a_collision(collision, telemetry):
+    control = "hpcc" if telemetry["format"] == "hpcc" else "dcqcn"
+    keys = {"fabric": leaf_spine(2, 4, 2), "duration_ms": 1000, "telemetry": telemetry, "control": control}
+    assert run("flow", collision, steering="local", **keys).step_ns < 1.15 * wire_ns(10 * MB)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_black_hole_is_left_though_no_telemetry_comes_out_of_it(engine, tmp_path):
+    workload = flows(tmp_path, (0, 2, 10 * MB, 0), iterations=1000)
+    keys = SLOW | {"faults": [fault("black_hole", at_ms=300)], "duration_ms": 2000}
+    assert run(engine, workload, steering="local", **keys).workloads[0].steps_ns[-1] < 1.1 * ALONE_NS
+
+
+def test_a_job_that_announces_its_pauses_is_moved_in_one(collision):
+    def resent(announces):
+        workload = collision | {"compute_ms": 5, "announces_idle": announces}
+        keys = SLOW | {"control": "dcqcn", "duration_ms": 700, "steering": "local"}
+        results = [run("packet", workload, seed=seed, **keys) for seed in range(2)]
+        assert all(result.moves_ns for result in results)
+        return sum(result.counters["resent_packets"] for result in results)
+
+    assert resent(True) == 0 < resent(False)
+
+
 def test_only_hosts_with_traffic_have_agents(collision):
     sim = simulation("flow", collision, steering="local", fabric=leaf_spine(512, 4, 2))
     assert len(sim.steerer._hosts) == 4

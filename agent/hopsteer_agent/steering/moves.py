@@ -26,8 +26,9 @@ _WORSE_FACTOR = 2.0
 _SLOWER_SHARE = 0.75
 # Without byte counters, finding the free path takes a few tries.
 _FREE_MOVES = 3
-# If those fail, the fabric is probably full, and further tries would only disturb other QPs.
-_BLIND_DOUBLINGS = 7
+# If this many fail, the fabric is probably full, and further tries would only disturb other QPs.
+_BLIND_MOVES = 6
+_BLIND_DOUBLINGS = 5
 # Telemetry waits in the very queue that it reports, so a move's effect on that queue shows late.
 _RESTING_PATIENCES = 3
 
@@ -208,7 +209,7 @@ class Moves:
         hold.moves = max(0, hold.moves - forgiven) + (move.plan_epoch is None and not move.is_sidestep)
         doublings = max(0, hold.moves - _FREE_MOVES)
         hold.until_ns = now_ns + self._hold_down_ns(doublings)
-        if doublings and move.evidence.signal == "queue" and move.evidence.link_bps is None:
+        if hold.moves >= _BLIND_MOVES and move.evidence.signal == "queue" and move.evidence.link_bps is None:
             hold.pause_until_ns = now_ns + self._hold_down_ns(doublings + _BLIND_DOUBLINGS)
             hold.paused_at_bps = entry.sending_bps or 0.0
         self._log(move, stage, reason, now_ns, after)

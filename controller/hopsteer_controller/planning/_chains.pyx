@@ -153,7 +153,7 @@ cdef class Search:
         return worst
 
     cdef bint relieve(self, int32_t link, int32_t most_moves) noexcept nogil:
-        cdef int32_t count = 0, qp, path = 0
+        cdef int32_t count = 0, qp, left, path = 0
         cdef double total = 0, needed = 0
         self.chain += 1
         while link != NO_LINK and count < most_moves:
@@ -161,11 +161,18 @@ cdef class Search:
             if qp == NO_LINK:
                 break
             if count == 0:
+                # Cheapest first can go round among QPs of one size, so the last tries start anywhere.
+                if most_moves == LONGEST_CHAIN and self.draw() < 0.75:
+                    path = self.first_paths[qp]
+                    path += <int32_t>(self.draw() * (self.end_paths[qp] - path))
                 needed = LEAST_GAIN_SHARE * self.change(link, -self.demands[qp])
             self.moved[count], self.moved_from[count], self.last_chain[qp] = qp, self.taken[qp], self.chain
             total += self.leave(qp)
             total += self.join(qp, path)
-            link = self.worst_link(qp, self.moved_from[count])
+            left, link = link, self.worst_link(qp, self.moved_from[count])
+            # A large QP may have to push out several small ones.
+            if link == NO_LINK and count and self.is_overloaded(left):
+                link = left
             count += 1
             if total <= needed < 0:
                 self.mark_targets(count)
