@@ -7,7 +7,7 @@ import steering_cases as cases
 from steering_plot import plot_steps
 from steering_runs import Batch, Runs, print_table, seed_parser, spread
 
-from hopsteer_sim.results import RunResult
+from hopsteer_sim.results import WorkloadResult
 
 PACKET_SEEDS = 3
 
@@ -45,7 +45,7 @@ def headline(runs: Runs, plot: Path | None) -> None:
                 spread(batch.speed_ups(rows["`ideal`"]), ".1%"),
                 spread(batch.speed_ups(rows["`ecmp`"]), ".2f"),
                 spread((result.mean_fct_ns / 1e6 for result in batch.results), ".2f"),
-                spread((result.mean_link_share for result in batch.results), ".0%"),
+                spread((outcome.link_share for outcome in batch.outcomes), ".0%"),
                 moves(batch),
                 last_move_s(batch),
             )
@@ -111,24 +111,28 @@ def packets(runs: Runs) -> None:
     )
 
 
-def _whole_run_ns(result: RunResult) -> float:
-    last = result.workloads[-1]
-    return last.mean_fct_ns if last.kind == "background" else last.mean_step_ns
+def _whole_run_ns(workload: WorkloadResult) -> float:
+    return workload.mean_fct_ns if workload.kind == "background" else workload.mean_step_ns
 
 
 def harm(runs: Runs) -> None:
-    def cells(ecmp: Batch, batch: Batch) -> tuple[str, str]:
-        pairs = zip(batch.results, ecmp.results, strict=True)
-        changes = [_whole_run_ns(ours) / _whole_run_ns(theirs) - 1 for ours, theirs in pairs]
-        return spread(changes, "+.1%"), moves(batch)
+    def cells(index: int, ecmp: Batch, batch: Batch) -> tuple[str, str]:
+        ours, theirs = ([_whole_run_ns(r.workloads[index]) for r in b.results] for b in (batch, ecmp))
+        return spread((a / b - 1 for a, b in zip(ours, theirs, strict=True)), "+.1%"), moves(batch)
 
     rows = {
-        name: [runs.start(case, mode, in_full=True) for mode in ("ecmp", "local", "full")]
-        for name, case in cases.HARMLESS.items()
+        (workload["name"], index): [
+            runs.start(case, mode, in_full=True) for mode in ("ecmp", "local", "full")
+        ]
+        for case in cases.HARMLESS
+        for index, workload in enumerate(case["workload"])
     }
     print_table(
         ("Workload", "`local`: time against `ecmp`", "Moves", "`full`: time against `ecmp`", "Moves"),
-        ((name, *cells(ecmp, local), *cells(ecmp, full)) for name, (ecmp, local, full) in rows.items()),
+        (
+            (name, *cells(index, ecmp, local), *cells(index, ecmp, full))
+            for (name, index), (ecmp, local, full) in rows.items()
+        ),
     )
 
 

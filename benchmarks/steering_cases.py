@@ -58,7 +58,7 @@ def changed(base: Case, **tables: dict[str, object]) -> Case:
 
 
 def with_qps(count: int) -> Case:
-    return HEADLINE | {"workload": [PERMUTATION | {"qps_per_peer": count}]}
+    return HEADLINE | {"workload": [PERMUTATION | {"qps_per_peer": count}], "duration_ms": 400}
 
 
 HPCC = {"congestion_control": "hpcc"}
@@ -82,21 +82,26 @@ LOSS = case(
 )
 
 
-def _small_packet_case(*workloads: Case) -> Case:
-    return case(leaf_spine(4, 3, 3, link_gbps=10), *workloads, engine="packet", duration_ms=1500)
+def _small_packet_case(workloads: dict[str, Case]) -> Case:
+    named = [workload | {"name": name} for name, workload in workloads.items()]
+    return PACKET | {"fabric": leaf_spine(4, 3, 3, link_gbps=10), "workload": named, "duration_ms": 1000}
 
 
-# Only the packet engine charges for probes. Where there is background traffic, its flows are what is timed.
-HARMLESS = {
-    "ring with no collision": _small_packet_case(job("ring-all-reduce", 10 * MB)),
-    "incast of 8": _small_packet_case(job("incast", 2 * MB, senders=8)),
-    "all-to-all": _small_packet_case(job("all-to-all", 12 * MB)),
-    "tree all-reduce": _small_packet_case(job("tree-all-reduce", 5 * MB, compute_ms=10)),
-    "permutation of 64 kB": _small_packet_case(job("permutation", 64_000)),
-    "web search flows beside a job": _small_packet_case(
-        job("permutation", 5 * MB, compute_ms=10), {"kind": "background", "load": 0.2}
-    ),
-}
+# Only the packet engine charges for probes.
+HARMLESS = [
+    _small_packet_case(workloads)
+    for workloads in (
+        {"ring with no collision": job("ring-all-reduce", 10 * MB)},
+        {"incast of 8": job("incast", 2 * MB, senders=8)},
+        {"all-to-all": job("all-to-all", 12 * MB)},
+        {"tree all-reduce": job("tree-all-reduce", 5 * MB, compute_ms=10)},
+        {"permutation of 64 kB": job("permutation", 64_000)},
+        {
+            "permutation of 5 MB": job("permutation", 5 * MB, compute_ms=10),
+            "unsteered web search flows beside it": {"kind": "background", "load": 0.2},
+        },
+    )
+]
 SWEEPS = {
     "defaults: moves take 1 ms, 1 packet in 512 is sampled": HEADLINE,
     **{f"moves take {ms:g} ms": changed(HEADLINE, control={"move_latency_ms": ms}) for ms in (0.1, 10, 100)},

@@ -3,12 +3,14 @@
 import argparse
 import gc
 import json
+import math
 import statistics
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor
 from typing import NamedTuple
 
+import numpy as np
 from steering_cases import Case
 
 from hopsteer_sim.results import RunResult
@@ -22,28 +24,53 @@ _STATIC_SHARE = 0.2
 
 class Outcome(NamedTuple):
     result: RunResult
-    # For each stay of a QP's data on a lossy link: when it began and ended, from the start of the loss.
+    # Of the links between switches, over the last quarter of the run.
+    link_share: float
+    # For each stay of a QP's data on a lossy link: its start and end, from the start of the loss.
     lossy_stays_ms: list[list[float]]
+
+
+class _LossWatch:
+    def __init__(self, simulation: Simulation, case: Case) -> None:
+        self.stays_ms: list[list[float]] = []
+        self._simulation = simulation
+        self._open_stays: dict[int, list[float]] = {}
+        faults = case.get("faults", ())
+        self._from_ms = next((fault["at_ms"] for fault in faults if fault["kind"] == "silent_loss"), math.inf)
+
+    def look(self) -> None:
+        engine = self._simulation.world.engine
+        if (now_ms := engine.now_ns / 1e6 - self._from_ms) < 0:
+            return
+        rows = engine.queue_pairs(self._simulation.jobs[0].slots)[["src", "dst", "udp_sport", "number"]]
+        for qp, row in enumerate(rows.tolist()):
+            is_lossy = engine.links["loss"][engine.ecmp.path(*row)].any()
+            if is_lossy and qp not in self._open_stays:
+                self.stays_ms.append(self._open_stays.setdefault(qp, [now_ms, math.inf]))
+            elif not is_lossy and qp in self._open_stays:
+                self._open_stays.pop(qp)[1] = now_ms
 
 
 def _simulate(case: Case, mode: str, seed: int) -> Outcome:
     gc.set_threshold(50_000)  # as the command does
     simulation = Simulation(Scenario.model_validate(case), steering=mode, seed=seed)
-    engine, stays_ms, open_stays = simulation.world.engine, [], {}
-    loss_ms = [fault["at_ms"] for fault in case.get("faults", ()) if fault["kind"] == "silent_loss"]
+    engine, fabric, losses = simulation.world.engine, simulation.world.fabric, _LossWatch(simulation, case)
+    between_switches = np.minimum(fabric.link_sources, fabric.link_targets) >= fabric.nic_count
+    marks = []
 
-    def note_stays() -> None:
-        now_ms, loss = engine.now_ns / 1e6 - loss_ms[0], engine.links["loss"]
-        rows = engine.queue_pairs(simulation.jobs[0].slots)[["src", "dst", "udp_sport", "number"]].tolist()
-        for qp, row in enumerate(rows if now_ms >= 0 else ()):
-            if qp in open_stays:
-                open_stays[qp][1] = now_ms
-            if not loss[engine.ecmp.path(*row)].any():
-                open_stays.pop(qp, None)
-            elif qp not in open_stays:
-                stays_ms.append(open_stays.setdefault(qp, [now_ms, now_ms]))
+    def mark() -> None:
+        busy_ns = 8 * engine.links["sent_bytes"] / fabric.link_gbps
+        marks.append((engine.now_ns, busy_ns[between_switches].mean()))
 
-    return Outcome(simulation.run(note_stays) if loss_ms else simulation.run(), stays_ms)
+    def look() -> None:
+        losses.look()
+        if not marks and engine.now_ns >= 0.75 * case["duration_ms"] * 1e6:
+            mark()
+
+    result = simulation.run(look)
+    mark()
+    (start_ns, start_busy_ns), (end_ns, end_busy_ns) = marks
+    return Outcome(result, (end_busy_ns - start_busy_ns) / (end_ns - start_ns), losses.stays_ms)
 
 
 class Batch(NamedTuple):

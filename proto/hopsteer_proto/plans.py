@@ -60,6 +60,15 @@ class Orders(NamedTuple):
     canary_jobs: tuple[str, ...] = ()
 
 
+def packets_before_trial(failed_trials: int) -> int:
+    """The loss-free run after which a suspect link may be given traffic again, whatever it had lost.
+
+    QPs leave so soon that the rate of loss is known only roughly, and probes would need hours to rule out a
+    low one. The first run rules out 1%. Traffic then tests the rest in milliseconds.
+    """
+    return 1400 << 2 * min(failed_trials, 16)
+
+
 def matches(name: str | None, patterns: Iterable[str]) -> bool:
     """A name that looks like a pattern, such as a Slurm array's, still matches itself."""
     return any(name == pattern or fnmatchcase(name or "", pattern) for pattern in patterns)

@@ -96,6 +96,26 @@ def test_a_planned_path_that_turns_bad_is_left_and_the_planner_cannot_send_the_q
     assert Stay.BAD_PLAN in host.fabric.reasons("declined")
 
 
+def test_a_qp_whose_job_refuses_a_planned_move_is_left_out_of_offers_for_longer_each_time():
+    host = Planned()
+    host.flows[0].errors = ["EADDRINUSE"] * 100
+    for epoch in range(1, 30):
+        host.plan(2, 1, epoch=epoch)
+        host.fabric.run(1)
+    assert host.flows[0].requests == 3
+    host.agent.plans.start_afresh()
+    assert host.flows[0].qp not in [item.qp for item in host.offer().queue_pairs]
+
+
+def test_a_plan_that_a_local_cure_overtook_does_not_send_the_qp_back():
+    host = Planned()
+    host.fabric.add(2, 5, spine=0, register=False)
+    sequence = host.offer().sequence
+    cured = host.placement_after(2)
+    host.plan(0, 1, load=1.6, sequence=sequence)
+    assert host.placement_after(1) == cured != [0, 1]
+
+
 def test_an_agent_in_shadow_mode_offers_nothing():
     assert Planned(mode="shadow").offer() is None
 

@@ -63,6 +63,12 @@ def test_links_are_loaded_by_their_speeds(planner):
     assert (sharers(qps)[uplink(0, 0)], sharers(qps)[uplink(0, 1)]) == (4, 2)
 
 
+def test_a_job_that_has_ended_stops_counting_after_one_silent_period(planner):
+    staying, ending = colliding(), [Qp(3, 0, 3, spine=1), Qp(4, 0, 4, spine=1)]
+    plan_for(planner, staying + ending)
+    assert len(follow(plan_for(planner, staying, now_ns=NOW_NS + SECOND_NS), staying)) == 1
+
+
 def topology_with_uplink(gbps):
     switches = [{"name": "leaf", "id": 0}, {"name": "spine", "id": 100}]
     cables = [{"a": ["leaf", 100], "b": ["spine", 0], "gbps": gbps}]

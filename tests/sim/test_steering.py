@@ -130,6 +130,27 @@ def test_a_black_hole_is_left_though_no_telemetry_comes_out_of_it(engine, tmp_pa
     assert run(engine, workload, steering="local", **keys).workloads[0].steps_ns[-1] < 1.1 * ALONE_NS
 
 
+def lossy_uplink_run(steering, **keys):
+    workload = {"kind": "permutation", "bytes": 10 * MB, "iterations": 100_000}
+    faults = [fault("silent_loss", at_ms=1500, **keys)]
+    keys = {"fabric": leaf_spine(2, 2, 2, link_gbps=10), "control": "dcqcn", "duration_ms": 40_000}
+    return run("flow", workload, steering=steering, faults=faults, **keys)
+
+
+@pytest.mark.parametrize("steering", ["local", "full"])
+def test_a_repaired_link_is_used_again_once_probes_have_crossed_it(steering):
+    result = lossy_uplink_run(steering, rate=0.01, until_ms=2500)
+    assert result.step_ns < 1.1 * ALONE_NS
+    assert not [ns for ns in result.moves_ns if 4e9 < ns < 8e9]
+    assert not any(finding.active for finding in result.findings if finding.cause == "silent_loss")
+
+
+def test_a_link_that_loses_too_little_for_probes_to_show_is_tried_ever_more_rarely():
+    result = lossy_uplink_run("full", rate=0.0005)
+    assert len({ns // 10**9 for ns in result.moves_ns if ns > 3e9}) <= 4
+    assert any(finding.active for finding in result.findings if finding.cause == "silent_loss")
+
+
 def test_a_job_that_announces_its_pauses_is_moved_in_one(collision):
     def resent(announces):
         workload = collision | {"compute_ms": 5, "announces_idle": announces}

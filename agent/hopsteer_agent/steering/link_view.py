@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hopsteer_proto.plans import packets_before_trial
 from hopsteer_runtime.bounded import LruTable
 from hopsteer_runtime.units import MS_NS
 from hopsteer_telemetry import HopSummary, Link, Path
@@ -37,6 +38,9 @@ class LinkRecord:
     own_queue_pairs: int = 0
     suspected_loss_ratio: float = 0.0
     clean_run: int = 0
+    # The loss-free run that proves it sound, and how often it has been given traffic short of that.
+    proving_run: float = 0.0
+    trials: int = 0
     resting_until_ns: int = 0
 
     def observe(self, hop: HopSummary, own_bps: float, now_ns: int, queue_bytes: int) -> None:
@@ -79,18 +83,28 @@ class LinkRecord:
         return self.congested_ns is not None and now_ns - self.congested_ns <= span_ns
 
     @property
+    def _clearing_run(self) -> float:
+        return min(self.proving_run, packets_before_trial(self.trials))
+
+    @property
     def is_recovering(self) -> bool:
-        """Whether a suspect's clean run has grown longer than its rate of loss would usually allow."""
-        return self.clean_run * self.suspected_loss_ratio > 1
+        """Whether a suspect's clean run has grown longer than its loss would usually allow."""
+        return (
+            bool(self.suspected_loss_ratio)
+            and self.clean_run * _CLEARING_EXPECTED_LOSSES > self._clearing_run
+        )
 
     def suspect(self, loss_ratio: float) -> None:
         self.suspected_loss_ratio, self.clean_run = loss_ratio, 0
+        self.proving_run = _CLEARING_EXPECTED_LOSSES / loss_ratio
 
     def note_delivery(self, packets: int, *, lost: int) -> None:
         """Time alone never clears a suspect: its samples stop when the QPs leave, and that is no repair."""
         self.clean_run = 0 if lost > 0 else self.clean_run + packets
-        if self.clean_run * self.suspected_loss_ratio >= _CLEARING_EXPECTED_LOSSES:
-            self.suspected_loss_ratio = 0.0
+        if self.clean_run >= self.proving_run:
+            self.suspected_loss_ratio, self.proving_run, self.trials = 0.0, 0.0, 0
+        elif self.suspected_loss_ratio and self.clean_run >= self._clearing_run:
+            self.suspected_loss_ratio, self.trials = 0.0, self.trials + 1
 
 
 Links = tuple[LinkRecord, ...]

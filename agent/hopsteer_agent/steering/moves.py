@@ -17,6 +17,8 @@ from hopsteer_telemetry import QpKey
 
 _ANSWER_WITHIN_NS = SECOND_NS
 _SEEN_WITHIN_NS = 3 * SECOND_NS
+_UNPLANNED_FOR_NS = 4 * SECOND_NS
+_LONGEST_UNPLANNED_NS = 600 * SECOND_NS
 _RETRY_AFTER_NS = 20 * MS_NS
 _MAX_ATTEMPTS = 3
 _PASSING_ERRORS = ("EBUSY", "EAGAIN", "ENOMEM")
@@ -99,6 +101,8 @@ class Moves:
             deadline_ns=now_ns + _ANSWER_WITHIN_NS,
         )
         entry.moved_ns, entry.calm_since_ns = now_ns, None
+        if plan_epoch is None:
+            entry.strayed_ns = now_ns
         for record in set(entry.route.links) ^ set(target.links):
             record.resting_until_ns = now_ns + _RESTING_PATIENCES * self._settings.patience_ms * MS_NS
         entry.place(target, entry.rate_bps)  # at once, so that this host's next move picks another path
@@ -128,7 +132,7 @@ class Moves:
             return True
         if udp_sport == move.to_port and move.stage is not Stage.SEEN:
             move.stage, move.deadline_ns = Stage.SEEN, now_ns + self._settings.patience_ms * MS_NS * 3 // 4
-            entry.moves += 1
+            entry.moves, entry.failures_in_a_row = entry.moves + 1, 0
             self._log(move, Stage.SEEN, "telemetry shows the new port", now_ns)
         # One late summary may only be packets that the receiver held back from before the move.
         is_late = move.stage is Stage.APPLIED and now_ns > move.applied_ns + _SEEN_WITHIN_NS // 3
@@ -169,7 +173,11 @@ class Moves:
             if move.stage is not Stage.SEEN:
                 move.entry.place(move.origin, move.entry.rate_bps)
             self._end(move, Stage.FAILED, reason, now_ns)
-            move.entry.lease = None
+            # The planner must work round a QP that does not move, and not ask for it every period.
+            move.entry.lease, move.entry.failures_in_a_row = None, move.entry.failures_in_a_row + 1
+            move.entry.plannable_after_ns = now_ns + min(
+                _UNPLANNED_FOR_NS << min(move.entry.failures_in_a_row - 1, 32), _LONGEST_UNPLANNED_NS
+            )
             for hold in (move.entry.hold, move.entry.loss_hold):
                 hold.until_ns = max(hold.until_ns, now_ns + _ANSWER_WITHIN_NS)
 

@@ -150,5 +150,5 @@ class Observer:
         for record in route.links:
             if lossy:
                 record.suspect(route.loss_ratio)
-            elif record.suspected_loss_ratio:
+            elif record.proving_run:
                 record.note_delivery(summary.requests, lost=lost)

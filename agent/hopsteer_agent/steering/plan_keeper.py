@@ -12,7 +12,7 @@ from hopsteer_agent.steering.path_map import PathMap
 from hopsteer_agent.steering.qp_table import Lease, QpEntry, QpTable
 from hopsteer_agent.steering.scope import Scope
 from hopsteer_proto import plans
-from hopsteer_proto.plans import Offer, OfferedQp, Pair, Plan
+from hopsteer_proto.plans import FULL_LOAD, Offer, OfferedQp, Pair, Plan
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import Path
 
@@ -38,7 +38,7 @@ class PlanKeeper:
         self._queue_pairs, self._path_maps = [], {}
 
     def offer(self, now_ns: int) -> Offer | None:
-        entries = [entry for entry in self._table.entries.values() if self._is_plannable(entry)]
+        entries = [entry for entry in self._table.entries.values() if self._is_plannable(entry, now_ns)]
         if len(entries) > plans.MAX_OFFERED_QUEUE_PAIRS:
             entries = heapq.nlargest(plans.MAX_OFFERED_QUEUE_PAIRS, entries, key=lambda entry: entry.rate_bps)
         if not (entries or self._queue_pairs):
@@ -68,7 +68,10 @@ class PlanKeeper:
         self.drop()
         for assignment in plan.assignments:
             entry = self._table.entries.get(assignment.qp)
-            if entry is not None and self._is_plannable(entry):
+            if entry is None or not self._is_plannable(entry, now_ns):
+                continue
+            # A QP that has found its own way since the offer must not be sent back to an overloaded link.
+            if entry.strayed_ns <= offered_ns or assignment.load_after <= FULL_LOAD:
                 # A plan that only confirms the last must not make the agent wait for its landing again.
                 old = earlier.get(entry)
                 since_ns = old.since_ns if old and old.assignment.path == assignment.path else now_ns
@@ -81,9 +84,10 @@ class PlanKeeper:
             entry.lease = None
         self._leased = []
 
-    def _is_plannable(self, entry: QpEntry) -> bool:
+    def _is_plannable(self, entry: QpEntry, now_ns: int) -> bool:
         return (
             entry.unsteerable is None
+            and now_ns >= entry.plannable_after_ns
             and entry.rate_bps > 0
             and entry.route is not None
             # Links with no names cannot be matched with other hosts' links.

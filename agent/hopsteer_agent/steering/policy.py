@@ -90,9 +90,9 @@ class Policy:
         oldest_ns = now_ns - max(_FRESH_NS, 2 * self._patience_ns)
         for other in entry.paths.by_port.values():
             links = tuple([record for record in other.links if record not in unavoidable])
-            if other is not route and links and not other.black_holed:
-                if min(record.seen_ns for record in links) >= oldest_ns:
-                    yield other, links
+            is_open = other is not route and links and not other.black_holed
+            if is_open and min(record.seen_ns for record in links) >= oldest_ns:
+                yield other, links
 
     def _why_none(self, entry: QpEntry, fresh: list[tuple[Route, Links]]) -> Stay:
         if fresh:

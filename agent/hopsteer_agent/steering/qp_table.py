@@ -99,6 +99,10 @@ class QpEntry:
     # Since the last offer to the planner.
     was_troubled: bool = False
     lease: Lease | None = None
+    failures_in_a_row: int = 0
+    plannable_after_ns: int = 0
+    # When it last left a path by the agent's own choice.
+    strayed_ns: int = 0
     offered_ns: int | None = None
     # When its job last said that it was idle, and until when.
     idle_ns: int | None = None
@@ -128,6 +132,7 @@ class QpEntry:
     def forget_decisions(self) -> None:
         self.hold, self.loss_hold, self.lease, self.idle_ns = Hold(), Hold(), None, None
         self.fruitless_looks = self.look_after_ns = self.first_seen_ns = 0
+        self.failures_in_a_row = self.plannable_after_ns = 0
 
     def take_rates(self, route: Route | None, summary: QpSummary) -> None:
         span_ns, rate_bps, sending_bps = (

@@ -73,10 +73,9 @@ class Diagnoser:
                 self._findings = [self._names.added_to(finding) for finding in self._findings]
         return self._findings
 
-    def degraded_links(self) -> list[Link]:
-        return [
-            link for f in self.findings() if f.active and f.cause is Cause.SILENT_LOSS for link in f.links
-        ]
+    def links_to_avoid(self) -> list[Link]:
+        """The degraded links, but for those that probes have crossed so often that traffic may try them."""
+        return self._silent_loss.links_to_avoid()
 
     def links(self) -> Sequence[Link]:
         # No link ever leaves the table. Sorting 50,000 for every page of a query would hold up reports.

@@ -15,11 +15,14 @@ from hopsteer_controller.diagnosis.likelihood import (
 )
 from hopsteer_controller.diagnosis.link_table import LinkTable
 from hopsteer_controller.diagnosis.period import PathLoss
+from hopsteer_proto.plans import packets_before_trial
 from hopsteer_proto.records import MAX_LISTED_QUEUE_PAIRS, Cause, Finding
 from hopsteer_telemetry import Link
 
 MAX_ROUTES = 500_000
 _MAX_ENDED = 1000
+# Agents stop probing a link once they would try it, so the planner must be ready before they are.
+_TRIAL_LEAD_SHARE = 0.7
 
 
 @dataclass(slots=True, eq=False)
@@ -28,11 +31,19 @@ class _Incident:
     finding: Finding
     loss_ratio: float
     clean_run: dict[Suspect, int] = field(default_factory=dict)
+    failed_trials: int = 0
+
+    @property
+    def _shortest_run(self) -> int:
+        return min(self.clean_run.get(suspect, 0) for suspect in self.suspects)
 
     @property
     def is_repaired(self) -> bool:
-        shortest_run = min(self.clean_run.get(suspect, 0) for suspect in self.suspects)
-        return shortest_run * self.loss_ratio >= CLEARING_EXPECTED_LOSSES
+        return self._shortest_run * self.loss_ratio >= CLEARING_EXPECTED_LOSSES
+
+    @property
+    def is_on_trial(self) -> bool:
+        return self._shortest_run >= _TRIAL_LEAD_SHARE * packets_before_trial(self.failed_trials)
 
 
 class SilentLossTracker:
@@ -67,6 +78,9 @@ class SilentLossTracker:
         if self._unjudged:
             self._judge(evidence_since_ns=0)
         return [*(incident.finding for incident in self._incidents), *self._ended]
+
+    def links_to_avoid(self) -> list[Link]:
+        return [link for known in self._incidents if not known.is_on_trial for link in known.finding.links]
 
     def _remember(self, route: Route, loss: PathLoss) -> bool:
         if route not in self._evidence and len(self._evidence) >= MAX_ROUTES:
@@ -125,10 +139,8 @@ class SilentLossTracker:
                 if incident.finding.last_ns <= known.finding.last_ns and not blame.suspects < known.suspects:
                     incident = known  # fading evidence must not blur a sharper answer
                 first_ns = min(incident.finding.first_ns, known.finding.first_ns)
-                incident.finding, incident.clean_run = (
-                    replace(incident.finding, first_ns=first_ns),
-                    known.clean_run,
-                )
+                incident.finding = replace(incident.finding, first_ns=first_ns)
+                incident.clean_run, incident.failed_trials = known.clean_run, known.failed_trials
             self._incidents.append(incident)
         # The rest have either been refuted by the same evidence, and go, or outlived it, and stay.
         self._incidents += [known for known in earlier if known.finding.first_ns < evidence_since_ns]
@@ -145,10 +157,13 @@ class SilentLossTracker:
         crossings = [
             (s, loss) for route, loss in paths.items() for s in by_suspect.keys() & suspects_on(route)
         ]
+        on_trial = [incident for incident in self._incidents if incident.is_on_trial]
         for suspect, loss in sorted(crossings, key=lambda crossing: crossing[1].lost > 0):
             for incident in by_suspect[suspect]:
                 run = incident.clean_run.get(suspect, 0) + loss.delivered
                 incident.clean_run[suspect] = 0 if loss.lost > 0 else run
+        for incident in on_trial:
+            incident.failed_trials += not incident.is_on_trial
         if repaired := [incident for incident in self._incidents if incident.is_repaired]:
             self._incidents = [incident for incident in self._incidents if not incident.is_repaired]
             self._ended += [replace(incident.finding, active=False) for incident in repaired]

@@ -30,6 +30,7 @@ class Flow:
     span_ns: float = 0.0
     sending_bps: float = 0.0
     is_queued: bool = False
+    was_offered: bool = False
 
     @property
     def mean_bps(self) -> float:
@@ -95,9 +96,13 @@ class Traffic:
         crossings.tell(self._capacities, now_ns)
         ended = []
         for qp, flow in self.flows.items():
+            flow.was_offered |= (is_offered := qp in offered)
             if flow.heard_ns is None:
                 flow.heard_ns = now_ns
-            elif qp not in offered and (not flow.is_lasting or now_ns - flow.heard_ns > _ENDED_AFTER_NS):
+            # A QP that falls silent as its agent stops offering it has ended. Any other may only be pausing.
+            elif not is_offered and (
+                flow.was_offered or not flow.is_lasting or now_ns - flow.heard_ns > _ENDED_AFTER_NS
+            ):
                 ended.append(qp)
         for qp in ended:
             del self.flows[qp]

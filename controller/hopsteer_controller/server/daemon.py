@@ -120,7 +120,7 @@ async def _diagnose_for_ever(state: State, period_s: float) -> None:
         await asyncio.sleep(period_s)
         diagnoser.close_period(state.clock_ns())
         if state.planning:
-            state.planning.start_round(diagnoser.degraded_links(), state.clock_ns())
+            state.planning.start_round(diagnoser.links_to_avoid(), state.clock_ns())
         active = {(f.cause, f.links, f.host_links): f for f in diagnoser.findings() if f.active}
         for key in active.keys() - announced:
             log.warning("%s", active[key].description)

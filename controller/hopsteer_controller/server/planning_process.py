@@ -13,6 +13,7 @@ from hopsteer_controller.server import planning_worker as worker
 from hopsteer_controller.server.downlinks import Downlinks
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.daemon import run_together
+from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import Link
 
 log = logging.getLogger(__name__)
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 # -P keeps the working folder out of the module path.
 _COMMAND = (sys.executable, "-P", "-c", f"from {worker.__name__} import main; main()")
 _RESTART_AFTER_S = 1
+_LONGEST_ROUND_NS = 60 * SECOND_NS
 # Two periods' reports of 16,384 QPs. Later ones say the same, so reports are shed long before offers are.
 _MAX_BYTES_BEFORE_REPORT = 8 << 20
 _MAX_BYTES_BEFORE_OFFER = 128 << 20
@@ -44,6 +46,8 @@ class PlanningProcess:
         self._cut_off: set[str] = set()
         self._offers_in_round: Counter[str] = Counter()
         self._is_planning = False
+        self._round_started_ns = 0
+        self._process: asyncio.subprocess.Process | None = None
         # A plan for one of these answers an offer from its earlier stream.
         self._left_in_round: set[str] = set()
         self._shed_reports = 0
@@ -71,18 +75,22 @@ class PlanningProcess:
 
     def forget(self, agent: str) -> None:
         self._cut_off.discard(agent)
+        del self._offers_in_round[agent]
         if agent in self._offerers:
             self._offerers.remove(agent)
             self._left_in_round.add(agent)
             self._send(worker.Left(agent))
 
     def start_round(self, degraded: Sequence[Link], now_ns: int) -> None:
-        """While the last is still running, this does nothing."""
+        """While the last is still running, this only ends a planner that has hung."""
         if self._is_planning:
+            if self._process and now_ns - self._round_started_ns > _LONGEST_ROUND_NS:
+                with suppress(ProcessLookupError):
+                    self._process.kill()
             return
         if self._shed_reports:
             log.warning("the planner is behind; reports that it missed: %d", self._shed_reports)
-        self._is_planning, self._shed_reports = True, 0
+        self._is_planning, self._round_started_ns, self._shed_reports = True, now_ns, 0
         self._offers_in_round.clear()
         self._left_in_round.clear()
         self._send(worker.StartRound(degraded, now_ns))
@@ -100,7 +108,7 @@ class PlanningProcess:
 
     async def _run_once(self) -> int:
         # In a session of its own, it is spared the terminal's Ctrl-C.
-        process = await asyncio.create_subprocess_exec(
+        process = self._process = await asyncio.create_subprocess_exec(
             *_COMMAND, stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE, start_new_session=True
         )
         assert process.stdin

@@ -82,7 +82,7 @@ class InProcessController:
     def _close_period(self) -> None:
         self._diagnoser.close_period(self._now_ns)
         summaries, self._summaries = self._summaries, []
-        if plans := self._planner.plan(summaries, self._diagnoser.degraded_links(), self._now_ns):
+        if plans := self._planner.plan(summaries, self._diagnoser.links_to_avoid(), self._now_ns):
             self._world.timeline.after(self._delay_ns, partial(self._deliver, plans))
 
     def _deliver(self, plans: dict[str, Plan]) -> None:
