@@ -1,5 +1,6 @@
 """Offers in and plans out, through a real controller process."""
 
+import asyncio
 import os
 import select
 import signal
@@ -9,6 +10,9 @@ from pathlib import Path
 import grpc
 import pytest
 
+from hopsteer_controller.planning.planner import Planner
+from hopsteer_controller.server.downlinks import Downlinks
+from hopsteer_controller.server.planning_process import PlanningProcess
 from hopsteer_proto.plan_messages import offer_to_message, plan_from_message
 from hopsteer_runtime.units import SECOND_NS
 from tests.controller.test_server import agent
@@ -105,3 +109,22 @@ def test_an_agent_that_floods_offers_is_cut_off_and_the_planner_ends_with_its_co
         controller.kill()
         assert select.select([exited], [], [], 15)[0]
         os.close(exited)
+
+
+def test_a_planner_whose_round_lasts_over_a_minute_is_ended(caplog):
+    async def hang():
+        planning = PlanningProcess(Planner(queue_bytes=16_000), Downlinks())
+        running = asyncio.create_task(planning.run())
+        while planning._process is None:
+            await asyncio.sleep(0.01)
+        planning._process.send_signal(signal.SIGSTOP)
+        for now_s in (0, 59):
+            planning.start_round((), now_s * SECOND_NS)
+            await asyncio.sleep(0.1)
+        assert planning._process.returncode is None
+        planning.start_round((), 61 * SECOND_NS)
+        while "the planner ended with status -9, and will restart" not in caplog.text:
+            await asyncio.sleep(0.01)
+        running.cancel()
+
+    asyncio.run(asyncio.wait_for(hang(), 30))
