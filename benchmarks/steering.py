@@ -9,8 +9,6 @@ from steering_runs import Batch, Runs, print_table, seed_parser, spread
 
 from hopsteer_sim.results import WorkloadResult
 
-PACKET_SEEDS = 3
-
 
 def moves(batch: Batch) -> str:
     return spread((len(result.moves_ns) for result in batch.results), ",.0f")
@@ -70,18 +68,18 @@ def formats(runs: Runs) -> None:
     )
 
 
-def fabrics(runs: Runs) -> None:
+def fabrics(runs: Runs, named: dict[str, cases.Case] = cases.FABRICS) -> None:
     rows = {
-        name: [runs.start(case, mode) for mode in ("ecmp", "full", "ideal")]
-        for name, case in cases.FABRICS.items()
+        name: [runs.start(case, mode) for mode in ("ecmp", "full", "ideal")] for name, case in named.items()
     }
     print_table(
-        ("Fabric", "`ecmp`, share of `ideal`", "`full`, share of `ideal`", "Moves", "`ideal` proved"),
+        ("Fabric", "`ecmp`, share of `ideal`", "`full`, share of `ideal`", "Its step, ms", "Moves", "Proved"),
         (
             (
                 name,
                 spread(ecmp.speed_ups(ideal), ".0%"),
                 spread(full.speed_ups(ideal), ".1%"),
+                spread((result.step_ns / 1e6 for result in full.results), ".2f"),
                 moves(full),
                 f"{sum(result.proved_optimal for result in ideal.results)} of {len(ideal.results)}",
             )
@@ -92,7 +90,7 @@ def fabrics(runs: Runs) -> None:
 
 def packets(runs: Runs) -> None:
     rows = {
-        (control, f"`{mode}`"): runs.start(case, mode, most_seeds=PACKET_SEEDS)
+        (control, f"`{mode}`"): runs.start(case, mode)
         for control, case in cases.PACKET_CONTROLS.items()
         for mode in ("ecmp", "rehash", "local", "full")
     }
@@ -173,11 +171,12 @@ def sweeps(runs: Runs) -> None:
 def main() -> None:
     usual = ["headline", "formats", "fabrics", "packets", "harm", "loss"]
     parser = seed_parser(__doc__)
-    parser.add_argument("tables", nargs="*", default=usual, help=f"{', '.join(usual)}; or sweeps")
+    parser.add_argument("tables", nargs="*", default=usual, help=f"{', '.join(usual)}; or large or sweeps")
     parser.add_argument("--plot", type=Path, help="a file for the headline's plot")
     options = parser.parse_args()
     tables = {table.__name__: table for table in (formats, fabrics, packets, harm, loss, sweeps)}
     tables["headline"] = partial(headline, plot=options.plot)
+    tables["large"] = partial(fabrics, named=cases.LARGE)
     if unknown := set(options.tables) - set(tables):
         parser.error(f"there is no table called {unknown.pop()}")
     runs = Runs(options)

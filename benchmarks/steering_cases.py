@@ -41,10 +41,10 @@ FABRICS = {
         _DUAL_PLANE | {"nics_per_host": 2}, job("ring-all-reduce", 200 * MB, shuffle=True, qps_per_peer=2)
     ),
     "a spine at quarter rate": case(leaf_spine(16, 8, 8), PERMUTATION, faults=_slow_spine(16, 25)),
-    "1,024 hosts": case(leaf_spine(64, 16, 16), job("permutation", 100 * MB), duration_ms=1400),
     "Dragonfly": case(_DRAGONFLY | {"global_links_per_router": 4}, PERMUTATION),
     "torus": case({"kind": "torus", "dimensions": [4, 4, 4]}, PERMUTATION),
 }
+LARGE = {"1,024 hosts": case(leaf_spine(64, 16, 16), job("permutation", 100 * MB))}
 PACKET = case(
     leaf_spine(8, 4, 4, link_gbps=10),
     job("permutation", 10 * MB),

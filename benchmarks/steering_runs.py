@@ -98,11 +98,11 @@ class Runs:
         self._futures: dict[str, Future[Outcome]] = {}
         self._started_s = time.monotonic()
 
-    def start(self, case: Case, mode: str, *, most_seeds: int | None = None, in_full: bool = False) -> Batch:
+    def start(self, case: Case, mode: str, *, in_full: bool = False) -> Batch:
         if mode in _STATIC_MODES and not in_full:
             case = case | {"duration_ms": case["duration_ms"] * _STATIC_SHARE}
         futures = []
-        for seed in self._seeds[:most_seeds]:
+        for seed in self._seeds:
             key = json.dumps([case, mode, seed], sort_keys=True)
             if key not in self._futures:
                 self._futures[key] = self._pool.submit(_simulate, case, mode, seed)
@@ -117,7 +117,7 @@ class Runs:
 def seed_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--first-seed", type=int, default=101, help="seeds 1 to 10 were used for tuning")
+    parser.add_argument("--first-seed", type=int, default=401, help="lower seeds were used in development")
     return parser
 
 

@@ -130,6 +130,13 @@ def test_a_black_hole_is_left_though_no_telemetry_comes_out_of_it(engine, tmp_pa
     assert run(engine, workload, steering="local", **keys).workloads[0].steps_ns[-1] < 1.1 * ALONE_NS
 
 
+@pytest.mark.parametrize("seed", [110, 192, 252])
+def test_an_incast_whose_queue_has_just_emptied_causes_no_move(seed):
+    workload = {"kind": "incast", "bytes": 2 * MB, "senders": 8, "iterations": 1000}
+    keys = {"fabric": leaf_spine(4, 3, 3, link_gbps=10), "control": "dcqcn", "duration_ms": 300}
+    assert run("packet", workload, steering="local", seed=seed, **keys).moves_ns == []
+
+
 def lossy_uplink_run(steering, **keys):
     workload = {"kind": "permutation", "bytes": 10 * MB, "iterations": 100_000}
     faults = [fault("silent_loss", at_ms=1500, **keys)]

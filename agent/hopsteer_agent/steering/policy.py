@@ -25,6 +25,7 @@ _DRAINING_SHARE = 0.9
 # A link that queued lately is not idle.
 _BUSY_MEMORY_NS = 2 * SECOND_NS
 _LOAD_STEPS = 16
+_SAME_RIVALS_SHARE = 0.75
 _FRESH_NS = 250 * MS_NS
 # When a move lands on a taken link, the newcomer should try again while the QP that was there sits
 # tight. If both were as likely to leave, the search for a free path would start afresh each time.
@@ -70,10 +71,9 @@ class Policy:
             # Every QP should leave a lossy link, so there is no draw; and any queue is the smaller harm.
             safer = [(other, links) for other, links in others if _count_suspects(links) < suspects]
             return self._least_busy(entry, safer, now_ns) or self._why_none(entry, others)
-        shared = max(self._trouble.contention(tuple(unavoidable), entry), default=0.0)
-        if shared >= max(1.0, (1 - self._settings.margin) * evidence.contention):
-            return Stay.SHARED
         record = next(record for record in route.links if record.link == evidence.links[0])
+        if any(self._is_as_bad(shared, record, entry, evidence, now_ns) for shared in unavoidable):
+            return Stay.SHARED
         if now_ns < record.resting_until_ns and entry.standing is not Standing.NEWCOMER:
             return Stay.RESTING
         safe = [(other, links) for other, links in others if _count_suspects(links) <= suspects]
@@ -83,6 +83,18 @@ class Policy:
             or self._choose_by_queue(entry, record, safe, evidence, now_ns)
             or self._why_none(entry, others)
         )
+
+    def _is_as_bad(
+        self, shared: LinkRecord, troubled: LinkRecord, entry: QpEntry, evidence: Evidence, now_ns: int
+    ) -> bool:
+        (contention,) = self._trouble.contention((shared,), entry)
+        if contention >= max(1.0, (1 - self._settings.margin) * evidence.contention):
+            return True
+        # An incast's queue empties now and then, and its senders then seem to collide further up.
+        here_bps, there_bps = (self._trouble.rivals_bps(record, entry) for record in (shared, troubled))
+        if not (here_bps and there_bps and self._trouble.queued_lately(shared, now_ns)):
+            return False
+        return here_bps >= _SAME_RIVALS_SHARE * there_bps
 
     def _fresh_routes(
         self, entry: QpEntry, route: Route, unavoidable: set[LinkRecord], now_ns: int
