@@ -51,7 +51,6 @@ def test_python_examples_run(code, folder):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-        headings = re.findall(
-            r"^#+ (.*)", (page.parent / target if target else page).read_text(), re.MULTILINE
-        )
+        text = (page.parent / target if target else page).read_text(errors="replace")
+        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
