@@ -13,6 +13,8 @@ MAX_MAPS_PER_OFFER = 64
 MAX_MOVES_PER_MESSAGE = 256
 # Demand is an estimate, so a link this little over its capacity counts as merely full.
 FULL_LOAD = 1.03
+# A suspect link is cleared by a loss-free run in which its old rate would have lost this many packets.
+CLEARING_EXPECTED_LOSSES = 14
 
 Pair = tuple[str, str]
 

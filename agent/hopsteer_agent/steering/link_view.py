@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hopsteer_proto.plans import packets_before_trial
+from hopsteer_proto.plans import CLEARING_EXPECTED_LOSSES, packets_before_trial
 from hopsteer_runtime.bounded import LruTable
 from hopsteer_runtime.units import MS_NS
 from hopsteer_telemetry import HopSummary, Link, Path
@@ -15,8 +15,6 @@ RATE_SMOOTHING_NS = 10 * MS_NS
 _RATE_LIFETIME_NS = 400 * MS_NS
 _LEAST_WEIGHT_NS = 2 * MS_NS
 _RISE = 1.02
-# A suspect is cleared by a loss-free run in which its old rate would have lost this many packets.
-_CLEARING_EXPECTED_LOSSES = 14
 
 
 @dataclass(slots=True, eq=False)
@@ -90,13 +88,12 @@ class LinkRecord:
     def is_recovering(self) -> bool:
         """Whether a suspect's clean run has grown longer than its loss would usually allow."""
         return (
-            bool(self.suspected_loss_ratio)
-            and self.clean_run * _CLEARING_EXPECTED_LOSSES > self._clearing_run
+            bool(self.suspected_loss_ratio) and self.clean_run * CLEARING_EXPECTED_LOSSES > self._clearing_run
         )
 
     def suspect(self, loss_ratio: float) -> None:
         self.suspected_loss_ratio, self.clean_run = loss_ratio, 0
-        self.proving_run = _CLEARING_EXPECTED_LOSSES / loss_ratio
+        self.proving_run = CLEARING_EXPECTED_LOSSES / loss_ratio
 
     def note_delivery(self, packets: int, *, lost: int) -> None:
         """Time alone never clears a suspect: its samples stop when the QPs leave, and that is no repair."""

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from hopsteer_controller.diagnosis.period import PathLoss
+from hopsteer_proto.plans import CLEARING_EXPECTED_LOSSES
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import Link, Path
 
@@ -18,8 +19,6 @@ from hopsteer_telemetry import Link, Path
 Suspect = Link | str
 Route = tuple[str, Path]
 
-# A link has recovered after a loss-free run in which its old rate would have lost this many packets.
-CLEARING_EXPECTED_LOSSES = 14
 
 _BACKGROUND_RATE = 1e-7
 _MIN_EVENTS = 3

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from hopsteer_controller.diagnosis import wording
 from hopsteer_controller.diagnosis.likelihood import (
-    CLEARING_EXPECTED_LOSSES,
     Blame,
     Route,
     Suspect,
@@ -15,7 +14,7 @@ from hopsteer_controller.diagnosis.likelihood import (
 )
 from hopsteer_controller.diagnosis.link_table import LinkTable
 from hopsteer_controller.diagnosis.period import PathLoss
-from hopsteer_proto.plans import packets_before_trial
+from hopsteer_proto.plans import CLEARING_EXPECTED_LOSSES, packets_before_trial
 from hopsteer_proto.records import MAX_LISTED_QUEUE_PAIRS, Cause, Finding
 from hopsteer_telemetry import Link
 
