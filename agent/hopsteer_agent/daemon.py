@@ -11,31 +11,24 @@ from typing import TYPE_CHECKING
 from hopsteer_agent import host_addresses, local_freeze
 from hopsteer_agent.actuator.server import ActuatorServer
 from hopsteer_agent.defaults import ACTUATOR_SOCKET_NAME, MOVE_LOG_NAME, STATUS_SOCKET_NAME
-from hopsteer_agent.feedback.channel import FeedbackChannel
-from hopsteer_agent.feedback.directory import Directory
+from hopsteer_agent.feedback.peering import Peering
 from hopsteer_agent.move_log import MoveLog
 from hopsteer_agent.probe_socket import ProbeSocket
-from hopsteer_agent.receiver import HOUSEKEEPING_S, Receiver
 from hopsteer_agent.scope_file import load_scope, save_scope
 from hopsteer_agent.settings import AgentSettings
-from hopsteer_agent.sources.packet_ring import PacketRing
+from hopsteer_agent.sources.host_capture import HostCapture
 from hopsteer_agent.status_server import serve_status
 from hopsteer_agent.steering.actions import Actions
 from hopsteer_agent.steering.engine import Steering
 from hopsteer_agent.steering.scope import Scope
-from hopsteer_runtime.credentials import read_secrets
 from hopsteer_runtime.daemon import run_together
 from hopsteer_runtime.folders import own_folder
-from hopsteer_runtime.textfile import write_private
-from hopsteer_telemetry import QpSummary
 
 if TYPE_CHECKING:
     from hopsteer_agent.metrics_server import MetricsServer
     from hopsteer_agent.uplink import Uplink
 
 log = logging.getLogger(__name__)
-
-_DIRECTORY_CACHE_NAME = "directory.json"
 
 
 async def serve(settings: AgentSettings) -> None:
@@ -54,30 +47,22 @@ class _Agent:
         self._scope_path = settings.state_dir / "scope.json"
         load_scope(self._scope, self._scope_path, has_controller=bool(settings.controller.address))
         self._steering = Steering(settings.policy, self._scope, Random(settings.seed))
-        rate = settings.feedback.summaries_per_s
-        self._receiver = Receiver(
-            settings.telemetry,
-            queue_bytes=settings.policy.queue_bytes,
-            summaries_per_s=rate,
-            tick_ms=settings.tick_ms,
-        )
-        self._ring = (
-            resources.enter_context(closing(_open_ring(settings))) if settings.capture.enabled else None
-        )
+        self._capture = resources.enter_context(closing(HostCapture(settings)))
         addresses = host_addresses.nic_addresses(settings)
         self._addresses = set(addresses)
         self._foreign_summaries = 0
 
         listen = host_addresses.feedback_listen(settings, addresses)
-        file_keys = read_secrets(settings.feedback.key_file) if settings.feedback.key_file else []
-        self._directory = Directory(settings.feedback.peers, own_port=listen.port, file_keys=file_keys)
-        if settings.controller.address:
-            self._directory.load_cache(settings.state_dir / _DIRECTORY_CACHE_NAME)
-        self._directory_changed = asyncio.Event()
-        self._feedback = resources.enter_context(
-            closing(FeedbackChannel(listen, self._directory, summaries_per_s=2 * rate))
+        self._peering = Peering(
+            settings.feedback,
+            listen,
+            settings.state_dir,
+            peer_port=listen.port,
+            has_controller=bool(settings.controller.address),
         )
-        self._listen = listen._replace(port=self._feedback.port)
+        resources.callback(self._peering.close)
+        self._directory, self._feedback = self._peering.directory, self._peering.channel
+        self._listen = self._peering.listen
         self._uplink = self._make_uplink(addresses) if settings.controller.address else None
 
         self._probes = resources.enter_context(closing(ProbeSocket(settings.probes, settings.telemetry)))
@@ -112,7 +97,7 @@ class _Agent:
             feedback_endpoint=host_addresses.feedback_advertise(self._settings, self._listen, addresses),
             mode=self._settings.mode,
         )
-        return Uplink(self._settings.controller, hello, self._directory, self._adopt_directory)
+        return Uplink(self._settings.controller, hello, self._directory, self._peering.adopt_directory)
 
     async def run(self) -> None:
         settings = self._settings
@@ -126,8 +111,8 @@ class _Agent:
             log.warning("with no controller and no feedback.key_file, this agent cannot exchange feedback")
         await run_together(
             self._tick_for_ever(),
-            self._keep_house(),
-            self._save_directory(),
+            self._capture.run(),
+            self._peering.run(),
             serve_status(
                 settings.run_dir / STATUS_SOCKET_NAME, self._steering, self._overview, self._change_freezes
             ),
@@ -144,10 +129,7 @@ class _Agent:
             await asyncio.sleep(self._settings.tick_ms / 1000)
 
     def _receive_traffic(self, now_ns: int) -> None:
-        summaries: list[QpSummary] = []
-        if self._ring:
-            self._ring.read_into(self._receiver.decoder)
-            summaries = self._receiver.summarise(now_ns, capture_ns=time.time_ns())
+        summaries = self._capture.summarise(now_ns)
         if self._uplink:
             orders = self._scope.orders
             self._uplink.exchange(self._steering, summaries, now_ns, capture_ns=time.time_ns())
@@ -198,33 +180,8 @@ class _Agent:
         jobs = (", ".join(labels) or "none" for labels in (self._scope.frozen_jobs, self._scope.canary_jobs))
         log.warning("frozen jobs: %s; canary jobs: %s", *jobs)
 
-    async def _keep_house(self) -> None:
-        drops = 0
-        while True:
-            await asyncio.sleep(HOUSEKEEPING_S)
-            self._receiver.forget_idle(capture_ns=time.time_ns())
-            if self._ring and self._ring.drops > drops:
-                log.warning(
-                    "the capture dropped %d frames; they do not count as loss", self._ring.drops - drops
-                )
-                drops = self._ring.drops
-
-    def _adopt_directory(self) -> None:
-        self._feedback.codec.set_keys(self._directory.keys)
-        self._directory_changed.set()
-
-    async def _save_directory(self) -> None:
-        path = self._settings.state_dir / _DIRECTORY_CACHE_NAME
-        while await self._directory_changed.wait():
-            self._directory_changed.clear()
-            try:
-                await asyncio.to_thread(write_private, path, self._directory.cache_text())
-            except OSError as error:
-                log.warning("cannot cache the directory in %s: %s", path, error.strerror)
-            await asyncio.sleep(1)
-
     def _overview(self) -> dict[str, object]:
-        decoder, uplink, plans = self._receiver.decoder, self._uplink, self._steering.plans
+        uplink, plans = self._uplink, self._steering.plans
         return {
             "name": self._settings.name,
             "mode": self._settings.mode,
@@ -238,14 +195,8 @@ class _Agent:
             "addresses": sorted(self._addresses),
             "controller": uplink.state if uplink else None,
             "counters": {
-                "capture": {"frames": decoder.frames, "drops": self._ring.drops} if self._ring else {},
-                "skipped": decoder.skipped,
-                "telemetry": decoder.notes,
-                "feedback": {
-                    **self._feedback.counters,
-                    **self._feedback.codec.refused,
-                    "for_another_host": self._foreign_summaries,
-                },
+                **self._capture.counters,
+                "feedback": self._peering.counters | {"for_another_host": self._foreign_summaries},
                 "probes": self._probes.counters,
                 "moves": self._move_log.counters,
                 "plans": plans.counters,
@@ -257,12 +208,3 @@ class _Agent:
                 },
             },
         }
-
-
-def _open_ring(settings: AgentSettings) -> PacketRing:
-    return PacketRing(
-        interfaces=settings.capture.interfaces,
-        ifa_protocol=settings.telemetry.ifa_protocol,
-        snap_bytes=settings.capture.snap_bytes,
-        ring_bytes=settings.capture.ring_mb * 1024 * 1024,
-    )
