@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILED := $(shell find */hopsteer_* -name '*.pyx' -o -name '*.pxd')
 
-.PHONY: install demo test lint check stubs clean
+.PHONY: install demo test test-rxe lint check stubs clean
 
 install: .venv/installed
 
@@ -26,6 +26,9 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest
+
+test-rxe: install
+	$(BIN)/python -m pytest tests/rxe --timeout 600
 
 lint: install .venv/installed-dev
 	$(BIN)/ruff check .
