@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from hopsteer_controller.transit import Transit
+from hopsteer_proto.collectors import CollectorHealth
 from hopsteer_proto.records import AgentStatus
 
 MAX_AGENTS = 65_536
@@ -20,6 +22,7 @@ class Member:
     name: str
     boot_id: int
     heard_ns: int
+    kind: Literal["agent", "collector"] = "agent"
     mode: str = ""
     feedback_endpoint: str = ""
     nic_addresses: tuple[str, ...] = ()
@@ -31,6 +34,7 @@ class Member:
     transit: Transit = field(default_factory=Transit)
     streams: int = 0
     last_sequence: int | None = None
+    collector_health: CollectorHealth | None = None
     reports: Counter[str] = field(default_factory=Counter)
 
     def is_new_report(self, sequence: int) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
+from hopsteer_proto.collectors import CollectorStatus
 from hopsteer_proto.isolations import AuditRecord, Breaker, Isolation
 from hopsteer_proto.queries import Page, PageRequest
 from hopsteer_proto.records import Cause, Drops, Finding, LinkChange, LinkStatus, Move, Rule
@@ -257,3 +258,4 @@ class FleetStatus:
     concerns: tuple[Concern, ...]
     schedulers: tuple[SchedulerStatus, ...] = ()
     influxdb: InfluxStatus | None = None
+    collectors: tuple[CollectorStatus, ...] = ()

@@ -22,6 +22,14 @@ def canonical_ip(text: str) -> str:
         raise ValueError(f"{text!r:.60} is not an IP address") from None
 
 
+def canonical_network(text: str) -> str:
+    """A lone address is a network of one."""
+    try:
+        return str(ipaddress.ip_network(text.strip(), strict=False))
+    except ValueError:
+        raise ValueError(f"{text!r:.60} is not an IP address or network") from None
+
+
 def is_canonical_ip(text: str) -> bool:
     try:
         return canonical_ip(text) == text

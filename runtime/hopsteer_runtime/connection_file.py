@@ -12,7 +12,7 @@ CONNECTION_FILE = "connection.toml"
 
 
 class Directions(NamedTuple):
-    """Only an agent's have a `name`. Only the controller's own have `public_address`, for other machines."""
+    """Only agents' and collectors' have a `name`, and only the controller's own a `public_address`."""
 
     name: str | None = None
     address: str | None = None

@@ -16,12 +16,13 @@ from tests.support import needs
 from tests.support.daemons import Controller, operate
 from tests.support.openapi import check_answer
 
-ROLES = ("agent", "viewer", "scheduler", "operator")
+ROLES = ("agent", "collector", "viewer", "scheduler", "operator")
 READERS = {"viewer", "scheduler", "operator"}
 SCHEDULERS = {"scheduler", "operator"}
 OPERATOR = {"operator"}
 TABLE = [
     ("Connect", None, {"agent"}),
+    ("Collect", None, {"collector"}),
     ("ListLinks", "GET /api/v1/links", READERS),
     ("ListNodes", "GET /api/v1/nodes", READERS),
     ("GetNode", "GET /api/v1/nodes/{node}", READERS),

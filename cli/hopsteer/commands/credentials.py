@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from hopsteer.commands.options import PATH, ca_file_flag, json_flag, one_of
-from hopsteer_runtime.addresses import canonical_ip
+from hopsteer_runtime.addresses import canonical_ip, canonical_network
 
-_ROLES = one_of("agent", "viewer", "scheduler", "operator")
+_ROLES = one_of("agent", "collector", "viewer", "scheduler", "operator")
 _HOUR_NS = 3600 * 10**9
 
 _days_flag = click.option(
@@ -48,6 +48,13 @@ def credentials() -> None:
 )
 @click.option(
     "--address", multiple=True, type=canonical_ip, metavar="IP", help="Hold the agent to these NICs."
+)
+@click.option(
+    "--network",
+    multiple=True,
+    type=canonical_network,
+    metavar="CIDR",
+    help="Hold a collector to traffic to or from these.",
 )
 @click.option("--out", type=PATH, default="credentials", metavar="DIR", help="Gets a folder for each name.")
 @click.option(
@@ -87,6 +94,7 @@ def issue(names: tuple[str, ...], state_dir: Path, as_json: bool, **flags: Any) 
         holders=holders,
         role=role,
         out=flags["out"],
+        networks=flags["network"],
         address=flags["controller"],
         ca_file=flags["ca_file"],
         days=flags["days"],

@@ -16,7 +16,7 @@ from hopsteer_runtime.addresses import is_local, parse_endpoint
 from hopsteer_runtime.units import SECOND_NS, count_of
 
 _PUBLIC_FIELDS = (
-    *("name", "role", "addresses", "issued_ns", "issued_by"),
+    *("name", "role", "addresses", "networks", "issued_ns", "issued_by"),
     *("certified_until_ns", "earlier_until_ns", "revoked_ns"),
 )
 _SHOWN_ADDRESSES = 2
@@ -41,6 +41,10 @@ def print_issued(outcome: Outcome, out: Path, *, as_json: bool) -> None:
     if first.role is Role.AGENT:
         print(f"Move {which} to its host as /etc/hopsteer/credentials, and there run:")
         print("  hopsteer agent --credentials /etc/hopsteer/credentials")
+    elif first.role is Role.COLLECTOR:
+        print(f"Move {which} to its machine as /etc/hopsteer/collector-credentials, and there run:")
+        print("  hopsteer collector --config FILE --credentials /etc/hopsteer/collector-credentials")
+        print("For a collector in an agent, name the folder in the agent's collector.credentials.")
     else:
         print(f"Move {which} to its holder's ~/.config/hopsteer, or name it with --credentials.")
 
@@ -111,5 +115,6 @@ def _standing(credential: Credential) -> str:
 
 
 def _addresses(credential: Credential) -> str:
-    more = len(credential.addresses) - _SHOWN_ADDRESSES
-    return ", ".join(credential.addresses[:_SHOWN_ADDRESSES]) + (f" and {more} more" if more > 0 else "")
+    places = credential.addresses or credential.networks
+    more = len(places) - _SHOWN_ADDRESSES
+    return ", ".join(places[:_SHOWN_ADDRESSES]) + (f" and {more} more" if more > 0 else "")

@@ -32,6 +32,10 @@ def _lines(status: FleetStatus) -> Iterator[Line]:
     is_whole = 0 < status.agents.get("fresh", 0) == sum(status.agents.values())
     text = agents + (modes and f"; by mode, {modes}") if agents else "none has connected"
     yield Line("Agents", text, "" if is_whole else "yellow")
+    if collectors := status.collectors:
+        up, exporters = sum(c.connected for c in collectors), sum(c.health.exporters for c in collectors)
+        text = f"{up:,} of {len(collectors):,} connected, for {count_of(exporters, 'exporter')}"
+        yield Line("Collectors", text, "" if up == len(collectors) else "yellow")
     count = sum(status.links.values())
     share = format_share(status.links_seen / (count or 1))
     seen = f"{status.links_seen:,} of {count:,} seen in the last 10 s ({share})"

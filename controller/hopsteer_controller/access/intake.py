@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from hopsteer_controller.fleet import MAX_NIC_ADDRESSES
 from hopsteer_proto.census import MAX_COUNTED_QUEUE_PAIRS, Census
+from hopsteer_proto.collectors import MAX_NAMED_EXPORTERS, CollectorHealth
 from hopsteer_proto.columns import MalformedReportError
 from hopsteer_proto.inquiry import MAX_NEWS_ITEMS, MAX_SHARING_PATHS, HostNews, PathUse
 from hopsteer_proto.mapping import from_message
@@ -57,6 +58,13 @@ def forget_absurd_spans(columns: pb.SummaryColumns) -> int:
         return 0
     columns.span_ns[:] = [0 if span_ns > _LONGEST_SPAN_NS else span_ns for span_ns in spans_ns]
     return sum(span_ns > _LONGEST_SPAN_NS for span_ns in spans_ns)
+
+
+def checked_health(message: pb.CollectorHealth) -> CollectorHealth:
+    texts = [*message.silent, *message.unlisted, *message.counts]
+    if len(texts) > 4 * MAX_NAMED_EXPORTERS or not all(len(t) < 64 and t.isprintable() for t in texts):
+        raise MalformedReportError("a collector's health has too many names, or one that is not a short text")
+    return from_message(CollectorHealth, message)
 
 
 def is_own_offer(offer: pb.Offer, speaks_for: IsOwn) -> bool:

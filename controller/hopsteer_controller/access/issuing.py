@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 MAX_NAMES_AT_ONCE = 65_536
 
+_MAX_NETWORKS = 256
 _HEADINGS = ("name", "host", "hostname", "hostnames", "node", "nodelist")
 _FILES = {"token_file": "token", "ca_file": "ca.pem", "cert_file": "client.pem", "key_file": "client.key"}
 
@@ -40,6 +41,7 @@ class Order:
     holders: Mapping[str, Sequence[str]]
     role: Role
     out: Path
+    networks: Sequence[str] = ()
     address: str | None = None
     ca_file: Path | None = None
     days: int
@@ -116,6 +118,7 @@ def issue(state_dir: Path, order: Order) -> Outcome:
                 issued_ns=now_ns,
                 issued_by=actor,
                 addresses=tuple(dict.fromkeys(order.holders[name])),
+                networks=tuple(dict.fromkeys(order.networks)),
                 certified_until_ns=now_ns + order.days * 86_400 * SECOND_NS if way.authority else None,
             )
             for name, token in tokens.items()
@@ -150,6 +153,10 @@ def revoke(state_dir: Path, names: Sequence[str], *, forget: bool) -> list[Crede
 def _check(order: Order) -> None:
     if not 0 < len(order.holders) <= MAX_NAMES_AT_ONCE:
         raise BadInputError(f"give 1 to {MAX_NAMES_AT_ONCE:,} names, not {len(order.holders):,}")
+    if order.networks and order.role is not Role.COLLECTOR:
+        raise BadInputError("only a collector's credential takes --network")
+    if len(order.networks) > _MAX_NETWORKS:
+        raise BadInputError(f"give {_MAX_NETWORKS} networks at most")
     spellings: dict[str, str] = {}
     for name, addresses in order.holders.items():
         check_credential_name(name, order.role)
@@ -195,13 +202,13 @@ def _check_places(out: Path, names: Sequence[str], state_dir: Path) -> None:
 
 
 def _write_folder(folder: Path, token: str, order: Order, way: _Way) -> None:
-    is_agent = order.role is Role.AGENT
+    is_daemon = order.role.is_daemon
     texts = {"token_file": f"{token}\n"} | ({"ca_file": way.ca} if way.ca else {})
     if way.authority:
-        pair = way.authority.for_client(folder.name, order.days, is_host=is_agent)
+        pair = way.authority.for_client(folder.name, order.days, is_host=is_daemon)
         texts |= {"cert_file": pair.certificate, "key_file": pair.key}
     paths = {key: Path(_FILES[key]) for key in texts}
-    directions = Directions(folder.name if is_agent else None, way.address, None, **paths)
+    directions = Directions(folder.name if is_daemon else None, way.address, None, **paths)
     files = {_FILES[key]: text for key, text in texts.items()} | {CONNECTION_FILE: directions.to_text()}
     folder.mkdir(mode=0o700)
     for name, text in files.items():

@@ -1,4 +1,4 @@
-"""Admits agents, and carries changes of credentials to their streams and to the audit log."""
+"""Admits agents and collectors, and carries changes of credentials to their streams and to the audit log."""
 
 import asyncio
 import logging
@@ -6,11 +6,13 @@ import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
+from ipaddress import ip_address, ip_network
 from typing import TYPE_CHECKING
 
 from hopsteer_controller.access.claims import Claims
 from hopsteer_controller.access.register import RegisterChange
-from hopsteer_controller.access.roles import Caller
+from hopsteer_controller.access.roles import Caller, Role
 from hopsteer_controller.access.titles import HostNames, Titles, short_name
 from hopsteer_controller.fleet import Member
 from hopsteer_controller.store.audit import Action, Actor
@@ -26,6 +28,7 @@ _AUDIT_AGAIN_S = 5
 # An agent that reconnects may leave a stream or two behind until keepalives find them dead.
 _MAX_STREAMS_PER_NAME = 4
 _TABLE, _AUDITED_KEY = "access", "audited"
+_parse_network = lru_cache(maxsize=4096)(ip_network)
 _AUDITED_AS = {
     "issue": (Action.ISSUE_CREDENTIAL, ""),
     "replace": (Action.ISSUE_CREDENTIAL, ", in place of an earlier one"),
@@ -45,7 +48,7 @@ class ReplacedError(Exception):
 @dataclass(slots=True, eq=False)
 class _Session:
     digest: str
-    is_shared: bool
+    caller: Caller
     scope: asyncio.Timeout
     ended_by: Exception | None = None
 
@@ -60,7 +63,7 @@ class AccessKeeper:
         self._state = state
         self._hosts = HostNames(state.names)
         self.claims = Claims(state.fleet, Titles(state.gate.register.issued, self._hosts))
-        self._sessions: dict[str, list[_Session]] = {}
+        self._sessions: dict[tuple[Role, str], list[_Session]] = {}
         self._reviewed_ns = time.time_ns()
         self._tasks: list[asyncio.Task[None]] = []
 
@@ -78,6 +81,13 @@ class AccessKeeper:
     def speaks_for(self, member: Member, address: str) -> bool:
         return self.claims.speaks_for(member, address)
 
+    def collects_for(self, collector: Member, address: str | None) -> bool:
+        """`None` stands for traffic whose addresses are not known."""
+        credential = self.claims.titles.issued.collectors.get(collector.name.lower())
+        if credential is None or not credential.networks:
+            return True
+        return address is not None and _is_within(address, credential.networks)
+
     @asynccontextmanager
     async def session(
         self, name: str, caller: Caller, digest: str, certified: Sequence[str] | None
@@ -89,16 +99,18 @@ class AccessKeeper:
         self._state.gate.register.refresh()
         self._take_up_changes()
         if not caller.is_shared and name != caller.name:
-            raise RefusedError(f"this credential is for {caller.name}, but the agent is called {name}")
+            raise RefusedError(
+                f"this credential is for {caller.name}, but the {caller.role} is called {name}"
+            )
         if certified is not None and not any(_is_named(name, subject) for subject in certified):
             subjects = ", ".join(dict.fromkeys(certified)) or "no host"
             raise RefusedError(f"the client certificate is for {subjects!r:.200}, not for {name}")
-        session = _Session(digest, caller.is_shared, asyncio.timeout(None))
+        session = _Session(digest, caller, asyncio.timeout(None))
         if objection := self._objection(name, session):
             raise objection
-        sessions = self._sessions.setdefault(name, [])
+        sessions = self._sessions.setdefault((caller.role, name), [])
         for old in sessions[: 1 - _MAX_STREAMS_PER_NAME]:
-            old.end(ReplacedError(f"another agent is now called {name}"))
+            old.end(ReplacedError(f"another {caller.role} is now called {name}"))
         sessions.append(session)
         try:
             async with session.scope:
@@ -108,13 +120,16 @@ class AccessKeeper:
         finally:
             sessions.remove(session)
             if not sessions:
-                del self._sessions[name]
+                del self._sessions[caller.role, name]
 
     def _objection(self, name: str, session: _Session) -> RefusedError | None:
         titles = self.claims.titles
-        if not session.is_shared:
+        if not session.caller.is_shared:
             is_valid = titles.issued.holder(session.digest, time.time_ns())
             return None if is_valid else RefusedError(f"the credential of {name} was revoked or replaced")
+        if session.caller.role is Role.COLLECTOR:
+            problem = f"{name} has been issued its own credential, so collector.token will not do"
+            return RefusedError(problem) if name.lower() in titles.issued.collectors else None
         if not self._state.settings.access.shared_agent_token:
             return RefusedError("the shared agent.token is turned off; use `hopsteer credentials issue`")
         if titles.is_reserved(name):
@@ -128,7 +143,7 @@ class AccessKeeper:
         elif not issued.lapses_between(self._reviewed_ns, now_ns):
             return
         self._reviewed_ns = now_ns
-        for name, sessions in self._sessions.items():
+        for (_, name), sessions in self._sessions.items():
             for session in sessions:
                 if error := self._objection(name, session):
                     session.end(error)
@@ -167,6 +182,12 @@ class AccessKeeper:
                 subject,
                 detail=f"{change.role} role{remark}, at {when}",
             )
+
+
+@lru_cache(maxsize=1 << 17)
+def _is_within(address: str, networks: tuple[str, ...]) -> bool:
+    parsed = ip_address(address)
+    return any(parsed in _parse_network(network) for network in networks)
 
 
 def _is_named(name: str, subject: str) -> bool:

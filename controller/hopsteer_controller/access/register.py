@@ -13,7 +13,7 @@ from pydantic import AfterValidator, Field
 from hopsteer_controller.access.roles import Role
 from hopsteer_controller.fleet import MAX_NIC_ADDRESSES
 from hopsteer_proto.defaults import check_name
-from hopsteer_runtime.addresses import canonical_ip
+from hopsteer_runtime.addresses import canonical_ip, canonical_network
 from hopsteer_runtime.errors import BadInputError, HopsteerError
 from hopsteer_runtime.stored_file import StoredFile
 
@@ -34,7 +34,7 @@ def digest_of(token: str) -> str:
 
 def check_credential_name(name: str, role: Role) -> None:
     try:
-        check_name(name if role is Role.AGENT else re.sub("(?<=.)@", ".", name))
+        check_name(name if role.is_daemon else re.sub("(?<=.)@", ".", name))
     except ValueError as error:
         raise BadInputError(str(error)) from None
     if name.lower().endswith(".token"):
@@ -53,6 +53,8 @@ class Credential:
     issued_ns: _Time
     issued_by: _Text
     addresses: tuple[Annotated[str, AfterValidator(canonical_ip)], ...] = ()
+    # A collector may report only traffic to or from these, if there are any.
+    networks: tuple[Annotated[str, AfterValidator(canonical_network)], ...] = ()
     certified_until_ns: _Time | None = None
     # The token that this one replaced, while both are accepted.
     earlier_sha256: _Digest | None = None
@@ -154,6 +156,7 @@ class Issued:
         self.agents: Mapping[str, Credential] = {
             key: credential for key, credential in register.by_name().items() if credential.role is Role.AGENT
         }
+        self.collectors = {c.name.lower(): c for c in register.credentials if c.role is Role.COLLECTOR}
         valid = [credential for credential in register.credentials if not credential.is_revoked]
         self.agent_at = {address: credential.name for credential in valid for address in credential.addresses}
         self._by_digest = {
@@ -181,7 +184,7 @@ def _succeed(old: Credential, new: Credential, may_replace: bool, overlap_ns: in
         raise HopsteerError(f"{old.name} already has the {old.role} role; revoke it first")
     if not may_replace:
         raise HopsteerError(f"{old.name} already has a credential; add --replace or --skip-existing")
-    new = replace(new, addresses=new.addresses or old.addresses)
+    new = replace(new, addresses=new.addresses or old.addresses, networks=new.networks or old.networks)
     if not overlap_ns:
         return new
     return replace(new, earlier_sha256=old.sha256, earlier_until_ns=new.issued_ns + overlap_ns)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 class Role(StrEnum):
     AGENT = "agent"
+    COLLECTOR = "collector"
     VIEWER = "viewer"
     SCHEDULER = "scheduler"
     OPERATOR = "operator"
@@ -14,6 +15,11 @@ class Role(StrEnum):
     def token_file(self) -> str:
         """In the state folder. Whoever shares that token goes by this name."""
         return f"{self}.token"
+
+    @property
+    def is_daemon(self) -> bool:
+        """Its holder states its name on a stream, and that must be its credential's and its certificate's."""
+        return self in (Role.AGENT, Role.COLLECTOR)
 
 
 class Caller(NamedTuple):

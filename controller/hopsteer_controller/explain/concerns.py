@@ -30,6 +30,26 @@ _WORDS = {
         "{} connected but silent for over 10 s",
         "See whether the host or its agent has stalled.",
     ),
+    "collector_gone": (
+        "collector",
+        "{} gone, or silent for over 10 s",
+        "Restart `hopsteer collector` there. Until then its switches' exports reach no agent.",
+    ),
+    "exporter_silent": (
+        "exporter",
+        "{} silent",
+        "An idle switch may export nothing. Otherwise check its export settings and its route to the collector.",
+    ),
+    "exporter_unlisted": (
+        "sender",
+        "{} of exports not on a collector's allow-list",
+        "If it is your switch, add it to collector.exporters there.",
+    ),
+    "exports_lost": (
+        "collector",
+        "{} lost exports in the last minute",
+        "That is not counted as the fabric's loss. `hopsteer collector status` there says where they went.",
+    ),
     "no_agent": ("host", "{} with no agent", "Run `hopsteer agent` on every host that sends or receives."),
     "no_census": (
         "agent",

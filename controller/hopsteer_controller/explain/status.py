@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from hopsteer_controller.explain import concerns
+from hopsteer_controller.explain.collectors import collector_groups
 from hopsteer_controller.history.roster import silence_of
 from hopsteer_controller.history.samples import MAX_EXAMPLES, Group, Sample
+from hopsteer_proto.collectors import CollectorStatus
 from hopsteer_proto.insight import Concern
 from hopsteer_proto.records import AgentStatus
 from hopsteer_runtime.units import SECOND_NS
@@ -27,6 +29,7 @@ def count_agents(agents: Sequence[AgentStatus], unheard: int) -> tuple[Mapping[s
 def list_concerns(
     fleet: Sample,
     agents: Sequence[AgentStatus],
+    collectors: Sequence[CollectorStatus] = (),
     *,
     unheard: Sequence[str],
     uptime_ns: int,
@@ -50,13 +53,14 @@ def list_concerns(
         *concerns.named("unknown_switch", list(map(str, strangers))),
         *concerns.named("unknown_port", ports),
         *concerns.named("miscabled", miscabled),
-        *_refusals(agents),
+        *collector_groups(collectors),
+        *_refusals([*agents, *(collector for collector in collectors if not collector.in_agent)]),
         *concerns.named("shared_token", sharing_token),
     ]
     return concerns.blind_spots(groups) + concerns.unsteerable(fleet.unsteerable)
 
 
-def _refusals(agents: Sequence[AgentStatus]) -> list[Group]:
+def _refusals(agents: Sequence[AgentStatus | CollectorStatus]) -> list[Group]:
     counts = Counter(
         {
             (agent.name, outcome): count

@@ -1,6 +1,7 @@
 """Passes each message of an agent to the part that wants it. A bad one is counted, and the stream goes on."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -13,6 +14,7 @@ from hopsteer_proto.plan_messages import orders_from_message
 from hopsteer_proto.plans import MAX_MOVES_PER_MESSAGE
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import MS_NS
+from hopsteer_telemetry import QpKey
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +46,11 @@ class AgentMessages:
 
     def _pass_on(self, member: Member, kind: str | None, message: pb.AgentMessage) -> None:
         state = self._state
-        speaks_for = partial(state.access.claims.speaks_for, member)
+        if member.kind == "collector" and kind != "report":
+            _count_foreign(member, 1)
+            return
+        rule = state.access.collects_for if member.kind == "collector" else state.access.claims.speaks_for
+        speaks_for = partial(rule, member)
         sent_ns = member.transit.sent_ns(message.written_ms, member.heard_ns)
         match kind:
             case "report":
@@ -66,7 +72,9 @@ class AgentMessages:
             case "news":
                 host_news, foreign = intake.checked_news(message.news, speaks_for)
                 _count_foreign(member, foreign)
-                state.diagnoser.take_news(host_news, sent_ns)
+                is_blurred = state.collectors.is_seen_in_exports
+                silences = tuple(silence for silence in host_news.silences if not is_blurred(silence.dst))
+                state.diagnoser.take_news(replace(host_news, silences=silences), sent_ns)
 
     def _note_moves(self, member: Member, news: pb.MoveNews, speaks_for: intake.IsOwn) -> None:
         problem = None
@@ -96,9 +104,11 @@ class AgentMessages:
         untimed = intake.forget_absurd_spans(columns)
         sealed_ns = sent_ns - report.age_ms * MS_NS
         summaries = from_columns(columns, end_ns=sealed_ns)
-        own = intake.own_rows(
-            summaries, owns=partial(state.access.claims.owns, member), speaks_for=speaks_for
-        )
+        owns = speaks_for if member.kind == "collector" else partial(state.access.claims.owns, member)
+        own = intake.own_rows(summaries, owns=owns, speaks_for=speaks_for)
+        if report.HasField("collector"):
+            state.collectors.note_rows(own)
+            self._ingest_exports(member, report, sealed_ns, lambda qp: speaks_for(qp.dst) or owns(qp.src))
         _count(
             member, "untimed_rows", untimed, "sent rows that span minutes or more; has its clock been set?"
         )
@@ -110,6 +120,23 @@ class AgentMessages:
             )
         member.reports["ingested"] += 1
 
+    def _ingest_exports(
+        self, member: Member, report: pb.Report, sealed_ns: int, is_own: Callable[[QpKey], bool]
+    ) -> None:
+        from hopsteer_proto.export_messages import read_drops, read_samples
+
+        state, health = self._state, intake.checked_health(report.collector)
+        intake.check_packet_counts(report.sampled_hops.summaries)
+        intake.forget_absurd_spans(report.sampled_hops.summaries)
+        samples, drops = read_samples(report, sealed_ns=sealed_ns), read_drops(report, sealed_ns=sealed_ns)
+        speaks_for_all = member.kind == "collector" and state.access.collects_for(member, None)
+        own_samples = [sample for sample in samples if is_own(sample.summary.qp)]
+        own_drops = [drop for drop in drops if (is_own(drop.qp) if drop.qp else speaks_for_all)]
+        _count_foreign(member, len(samples) + len(drops) - len(own_samples) - len(own_drops))
+        member.collector_health = health
+        state.diagnoser.observe_samples(own_samples)
+        state.diagnoser.observe_drops(own_drops)
+
 
 def _count_foreign(member: Member, count: int) -> None:
     _count(member, "foreign_rows", count, "reported on NICs that are not its own; such rows are dropped")
@@ -118,5 +145,5 @@ def _count_foreign(member: Member, count: int) -> None:
 def _count(member: Member, outcome: str, count: int, warning: str) -> None:
     if count:
         if not member.reports[outcome]:
-            log.warning("agent %s %s", member.name, warning)
+            log.warning("%s %s %s", member.kind, member.name, warning)
         member.reports[outcome] += count

@@ -1,4 +1,4 @@
-"""The stream that each agent holds open."""
+"""The stream that each agent and collector holds open."""
 
 import asyncio
 import logging
@@ -51,13 +51,24 @@ class AgentService(AgentServiceServicer):
     async def Connect(  # type: ignore[override]  # the stubs allow only generators, which cannot push
         self, request_iterator: AsyncIterator[pb.AgentMessage], context: _Context
     ) -> None:
-        digest = presented_digest(dict(context.invocation_metadata() or ()).get("authorization"))
-        caller = self._state.gate.identify_agent(digest)
+        await self._hold(Role.AGENT, request_iterator, context)
+
+    async def Collect(  # type: ignore[override]
+        self, request_iterator: AsyncIterator[pb.AgentMessage], context: _Context
+    ) -> None:
+        await self._hold(Role.COLLECTOR, request_iterator, context)
+
+    async def _hold(
+        self, role: Role, request_iterator: AsyncIterator[pb.AgentMessage], context: _Context
+    ) -> None:
+        gate, header = self._state.gate, dict(context.invocation_metadata() or ()).get("authorization")
+        digest = presented_digest(header)
+        caller = gate.identify_agent(digest) if role is Role.AGENT else gate.identify(header)
         if caller is None:
             problem = "the token is missing, revoked or not this controller's"
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, problem)
-        if caller.role is not Role.AGENT:
-            await context.abort(grpc.StatusCode.PERMISSION_DENIED, "this call needs the agent token")
+        if caller.role is not role:
+            await context.abort(grpc.StatusCode.PERMISSION_DENIED, f"this call needs the {role} token")
         messages = aiter(request_iterator)
         try:
             async with asyncio.timeout(_HELLO_WITHIN_S):
@@ -67,10 +78,13 @@ class AgentService(AgentServiceServicer):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, problem)
         try:
             async with self._state.access.session(hello.name, caller, digest, self._certified(context)):
-                await self._serve(self._join(hello, caller), messages, context)
+                if role is Role.AGENT:
+                    await self._serve(self._join(hello, caller), messages, context)
+                else:
+                    await self._serve_collector(hello, messages, context)
         except tuple(_STATUS_CODES) as error:
             if isinstance(error, RefusedError):
-                log.warning("agent %s is refused: %s", hello.name, error)
+                log.warning("%s %s is refused: %s", role, hello.name, error)
             await context.abort(_STATUS_CODES[type(error)], str(error))
 
     def _certified(self, context: _Context) -> list[str] | None:
@@ -126,13 +140,45 @@ class AgentService(AgentServiceServicer):
             state.fleet.leave(member)
             log.info("agent %s disconnected", member.name)
 
+    async def _serve_collector(
+        self, hello: pb.Hello, messages: AsyncIterator[pb.AgentMessage], context: _Context
+    ) -> None:
+        """It gets no orders, plans or advice, and owns no address."""
+        fleet = self._state.collectors.fleet
+        member = fleet.join(
+            hello.name,
+            boot_id=hello.boot_id,
+            mode="",
+            nic_addresses=(),
+            feedback_endpoint="",
+            now_ns=self._state.clock_ns(),
+        )
+        member.kind = "collector"
+        log.info("collector %s connected", member.name)
+        try:
+            await context.write(pb.ControllerMessage(welcome=self._welcome))
+            async for message in messages:
+                if not fleet.is_current(member):
+                    raise ReplacedError(f"another collector is now called {member.name}")
+                started_ns = time.thread_time_ns()
+                reply = self._messages.take(member, message)
+                cost_ns = message.ByteSize() * _BYTE_COST_NS + time.thread_time_ns() - started_ns
+                if reply:
+                    await context.write(reply)
+                await self._pace(member, _MESSAGE_COST_NS + cost_ns)
+        finally:
+            fleet.leave(member)
+            log.info("collector %s disconnected", member.name)
+
     async def _pace(self, member: Member, cost_ns: int) -> None:
         """Stops reading from an agent that has had its share of time. Flow control then holds it back."""
         now_ns, share = self._state.clock_ns(), self._state.settings.access.agent_time_share
         member.repaid_ns = max(member.repaid_ns, now_ns) + int(cost_ns / share)
         if (wait_ns := member.repaid_ns - now_ns - _BURST_NS) > 0:
             if not member.reports["throttled"]:
-                log.warning("agent %s sends more than its share, and is being slowed down", member.name)
+                log.warning(
+                    "%s %s sends more than its share, and is being slowed down", member.kind, member.name
+                )
             member.reports["throttled"] += 1
             await asyncio.sleep(max(wait_ns / SECOND_NS, _SHORTEST_PAUSE_S))
 

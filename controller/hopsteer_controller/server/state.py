@@ -5,6 +5,7 @@ from typing import Protocol
 
 from hopsteer_controller.access.keeper import AccessKeeper
 from hopsteer_controller.cabling.keeper import CablingKeeper
+from hopsteer_controller.collectors import Collectors
 from hopsteer_controller.diagnosis.diagnoser import Diagnoser
 from hopsteer_controller.events import Events
 from hopsteer_controller.fleet import Fleet
@@ -57,6 +58,7 @@ class State:
         self.events = Events(self.clock_ns)
         self.gate = Gate(settings.state_dir)
         self.fleet = Fleet()
+        self.collectors = Collectors(self.fleet)
         self.downlinks = Downlinks()
         self.rulebook = Rulebook()
         self.diagnoser = Diagnoser(

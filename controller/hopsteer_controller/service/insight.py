@@ -106,6 +106,7 @@ async def get_status(state: State, caller: Caller, request: Nothing) -> FleetSta
     states, modes = status.count_agents(agents, len(unheard))
     healths, links_seen = state.diagnoser.link_counts(now_ns)
     incidents, isolations = history.incidents.open(), state.isolation.current()
+    collectors = state.collectors.statuses(now_ns)
     return FleetStatus(
         time_ns=now_ns,
         started_ns=history.started_ns,
@@ -131,9 +132,11 @@ async def get_status(state: State, caller: Caller, request: Nothing) -> FleetSta
         mqtt=state.mqtt.connection,
         influxdb=state.influxdb.status,
         schedulers=state.schedulers.statuses(),
+        collectors=collectors,
         concerns=status.list_concerns(
             fleet,
             agents,
+            collectors,
             unheard=unheard,
             uptime_ns=now_ns - history.started_ns,
             hosts_without_agent=sorted({*fabric.hosts} - {*hosts, *unheard}) if fabric else (),

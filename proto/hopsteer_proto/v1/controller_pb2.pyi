@@ -369,26 +369,289 @@ class Report(_message.Message):
     SEQUENCE_FIELD_NUMBER: _builtins.int
     AGE_MS_FIELD_NUMBER: _builtins.int
     SUMMARIES_FIELD_NUMBER: _builtins.int
+    SWITCH_DROPS_FIELD_NUMBER: _builtins.int
+    SAMPLED_HOPS_FIELD_NUMBER: _builtins.int
+    COLLECTOR_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """Rises by one with each report. A repeat is counted and ignored."""
     age_ms: _builtins.int
     """How long the report waited in the agent. Ages need no agreement between clocks."""
     @_builtins.property
     def summaries(self) -> Global___SummaryColumns: ...
+    @_builtins.property
+    def switch_drops(self) -> _containers.RepeatedCompositeFieldContainer[Global___SwitchDrop]:
+        """The rest comes only from a collector, alone or in an agent. At most 512 drop reports."""
+
+    @_builtins.property
+    def sampled_hops(self) -> Global___SampledHopColumns: ...
+    @_builtins.property
+    def collector(self) -> Global___CollectorHealth: ...
     def __init__(
         self,
         *,
         sequence: _builtins.int = ...,
         age_ms: _builtins.int = ...,
         summaries: Global___SummaryColumns | None = ...,
+        switch_drops: _abc.Iterable[Global___SwitchDrop] | None = ...,
+        sampled_hops: Global___SampledHopColumns | None = ...,
+        collector: Global___CollectorHealth | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["summaries", b"summaries"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["collector", b"collector", "sampled_hops", b"sampled_hops", "summaries", b"summaries"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_ms", b"age_ms", "sequence", b"sequence", "summaries", b"summaries"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_ms", b"age_ms", "collector", b"collector", "sampled_hops", b"sampled_hops", "sequence", b"sequence", "summaries", b"summaries", "switch_drops", b"switch_drops"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Report: _TypeAlias = Report  # noqa: Y015
+
+@_typing.final
+class SwitchDrop(_message.Message):
+    """Packets that one switch says it dropped, in one place and for one reason."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXPORTER_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    PACKETS_FIELD_NUMBER: _builtins.int
+    ENDED_MS_AGO_FIELD_NUMBER: _builtins.int
+    SPAN_MS_FIELD_NUMBER: _builtins.int
+    SWITCH_ID_FIELD_NUMBER: _builtins.int
+    INGRESS_PORT_FIELD_NUMBER: _builtins.int
+    EGRESS_PORT_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    QUEUE_PAIR_FIELD_NUMBER: _builtins.int
+    UDP_SPORT_FIELD_NUMBER: _builtins.int
+    CODE_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    exporter: _builtins.str
+    """The address that the report came from."""
+    format: _builtins.str
+    """"sflow" or "mirror_on_drop"."""
+    reason: _builtins.str
+    """The switch's own, such as "no_buffer_space"; and "buffer", "corrupt", "acl", "route" or "other"."""
+    kind: _builtins.str
+    packets: _builtins.int
+    ended_ms_ago: _builtins.int
+    """Before the report was sealed. Each is at most 10,000."""
+    span_ms: _builtins.int
+    switch_id: _builtins.int
+    ingress_port: _builtins.int
+    egress_port: _builtins.int
+    queue: _builtins.int
+    udp_sport: _builtins.int
+    code: _builtins.int
+    """The reason's number, and the names of any ACL, trap or function."""
+    detail: _builtins.str
+    @_builtins.property
+    def queue_pair(self) -> Global___QueuePair:
+        """Unset unless the packets were seen to be RoCEv2."""
+
+    def __init__(
+        self,
+        *,
+        exporter: _builtins.str = ...,
+        format: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        packets: _builtins.int = ...,
+        ended_ms_ago: _builtins.int = ...,
+        span_ms: _builtins.int = ...,
+        switch_id: _builtins.int | None = ...,
+        ingress_port: _builtins.int | None = ...,
+        egress_port: _builtins.int | None = ...,
+        queue: _builtins.int | None = ...,
+        queue_pair: Global___QueuePair | None = ...,
+        udp_sport: _builtins.int | None = ...,
+        code: _builtins.int | None = ...,
+        detail: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_code", b"_code", "_egress_port", b"_egress_port", "_ingress_port", b"_ingress_port", "_queue", b"_queue", "_switch_id", b"_switch_id", "_udp_sport", b"_udp_sport", "code", b"code", "egress_port", b"egress_port", "ingress_port", b"ingress_port", "queue", b"queue", "queue_pair", b"queue_pair", "switch_id", b"switch_id", "udp_sport", b"udp_sport"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_code", b"_code", "_egress_port", b"_egress_port", "_ingress_port", b"_ingress_port", "_queue", b"_queue", "_switch_id", b"_switch_id", "_udp_sport", b"_udp_sport", "code", b"code", "detail", b"detail", "egress_port", b"egress_port", "ended_ms_ago", b"ended_ms_ago", "exporter", b"exporter", "format", b"format", "ingress_port", b"ingress_port", "kind", b"kind", "packets", b"packets", "queue", b"queue", "queue_pair", b"queue_pair", "reason", b"reason", "span_ms", b"span_ms", "switch_id", b"switch_id", "udp_sport", b"udp_sport"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__code: _TypeAlias = _typing.Literal["code"]  # noqa: Y015
+    _WhichOneofArgType__code: _TypeAlias = _typing.Literal["_code", b"_code"]  # noqa: Y015
+    _WhichOneofReturnType__egress_port: _TypeAlias = _typing.Literal["egress_port"]  # noqa: Y015
+    _WhichOneofArgType__egress_port: _TypeAlias = _typing.Literal["_egress_port", b"_egress_port"]  # noqa: Y015
+    _WhichOneofReturnType__ingress_port: _TypeAlias = _typing.Literal["ingress_port"]  # noqa: Y015
+    _WhichOneofArgType__ingress_port: _TypeAlias = _typing.Literal["_ingress_port", b"_ingress_port"]  # noqa: Y015
+    _WhichOneofReturnType__queue: _TypeAlias = _typing.Literal["queue"]  # noqa: Y015
+    _WhichOneofArgType__queue: _TypeAlias = _typing.Literal["_queue", b"_queue"]  # noqa: Y015
+    _WhichOneofReturnType__switch_id: _TypeAlias = _typing.Literal["switch_id"]  # noqa: Y015
+    _WhichOneofArgType__switch_id: _TypeAlias = _typing.Literal["_switch_id", b"_switch_id"]  # noqa: Y015
+    _WhichOneofReturnType__udp_sport: _TypeAlias = _typing.Literal["udp_sport"]  # noqa: Y015
+    _WhichOneofArgType__udp_sport: _TypeAlias = _typing.Literal["_udp_sport", b"_udp_sport"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__code) -> _WhichOneofReturnType__code | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__egress_port) -> _WhichOneofReturnType__egress_port | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ingress_port) -> _WhichOneofReturnType__ingress_port | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__queue) -> _WhichOneofReturnType__queue | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__switch_id) -> _WhichOneofReturnType__switch_id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__udp_sport) -> _WhichOneofReturnType__udp_sport | None: ...
+
+Global___SwitchDrop: _TypeAlias = SwitchDrop  # noqa: Y015
+
+@_typing.final
+class SampledHopColumns(_message.Message):
+    """sFlow flow samples. Each row has one hop, which is not the QP's whole path."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUMMARIES_FIELD_NUMBER: _builtins.int
+    AGENTS_FIELD_NUMBER: _builtins.int
+    TTLS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def summaries(self) -> Global___SummaryColumns: ...
+    @_builtins.property
+    def agents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For each row, the sFlow agent's address and the packets' TTL there."""
+
+    @_builtins.property
+    def ttls(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        summaries: Global___SummaryColumns | None = ...,
+        agents: _abc.Iterable[_builtins.str] | None = ...,
+        ttls: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["summaries", b"summaries"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agents", b"agents", "summaries", b"summaries", "ttls", b"ttls"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SampledHopColumns: _TypeAlias = SampledHopColumns  # noqa: Y015
+
+@_typing.final
+class CollectorHealth(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class CountsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    EXPORTERS_FIELD_NUMBER: _builtins.int
+    SILENT_COUNT_FIELD_NUMBER: _builtins.int
+    SILENT_FIELD_NUMBER: _builtins.int
+    UNLISTED_FIELD_NUMBER: _builtins.int
+    LATELY_LOST_FIELD_NUMBER: _builtins.int
+    COUNTS_FIELD_NUMBER: _builtins.int
+    exporters: _builtins.int
+    """Those that have been heard, and those that are named in the allow-list by a single address."""
+    silent_count: _builtins.int
+    lately_lost: _builtins.int
+    """Exports lost in the last minute or so, which is never the fabric's loss."""
+    @_builtins.property
+    def silent(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """At most 16 addresses each. The unlisted sent datagrams in the last minute, and are not allowed."""
+
+    @_builtins.property
+    def unlisted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def counts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Since its start: datagrams, reports, lost, overflowed, not_allowed and dropped_packets."""
+
+    def __init__(
+        self,
+        *,
+        exporters: _builtins.int = ...,
+        silent_count: _builtins.int = ...,
+        silent: _abc.Iterable[_builtins.str] | None = ...,
+        unlisted: _abc.Iterable[_builtins.str] | None = ...,
+        lately_lost: _builtins.int = ...,
+        counts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "exporters", b"exporters", "lately_lost", b"lately_lost", "silent", b"silent", "silent_count", b"silent_count", "unlisted", b"unlisted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CollectorHealth: _TypeAlias = CollectorHealth  # noqa: Y015
+
+@_typing.final
+class CollectorStatus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ReportsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CONNECTED_FIELD_NUMBER: _builtins.int
+    AGE_NS_FIELD_NUMBER: _builtins.int
+    IN_AGENT_FIELD_NUMBER: _builtins.int
+    REPORTS_FIELD_NUMBER: _builtins.int
+    HEALTH_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    connected: _builtins.bool
+    age_ns: _builtins.int
+    """Time since its last message."""
+    in_agent: _builtins.bool
+    """It reports through its agent's stream, and so only on that host's traffic."""
+    @_builtins.property
+    def reports(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """As an agent's."""
+
+    @_builtins.property
+    def health(self) -> Global___CollectorHealth: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        connected: _builtins.bool = ...,
+        age_ns: _builtins.int = ...,
+        in_agent: _builtins.bool = ...,
+        reports: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        health: Global___CollectorHealth | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["health", b"health"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_ns", b"age_ns", "connected", b"connected", "health", b"health", "in_agent", b"in_agent", "name", b"name", "reports", b"reports"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CollectorStatus: _TypeAlias = CollectorStatus  # noqa: Y015
 
 @_typing.final
 class SummaryColumns(_message.Message):

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class AgentServiceStub:
-    """For agents. Needs an agent's token.
+    """For agents and collectors, each with a token of its role.
     """
 
     def __init__(self, channel):
@@ -40,14 +40,26 @@ class AgentServiceStub:
                 request_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.AgentMessage.SerializeToString,
                 response_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.ControllerMessage.FromString,
                 _registered_method=True)
+        self.Collect = channel.stream_stream(
+                '/hopsteer.v1.AgentService/Collect',
+                request_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.AgentMessage.SerializeToString,
+                response_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.ControllerMessage.FromString,
+                _registered_method=True)
 
 
 class AgentServiceServicer:
-    """For agents. Needs an agent's token.
+    """For agents and collectors, each with a token of its role.
     """
 
     def Connect(self, request_iterator, context):
         """One stream per agent. The agent sends a Hello first, and gets a Welcome.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Collect(self, request_iterator, context):
+        """The same for a collector of switch exports, which sends only a Hello, reports and peer queries.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -61,6 +73,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     request_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.AgentMessage.FromString,
                     response_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.ControllerMessage.SerializeToString,
             ),
+            'Collect': grpc.stream_stream_rpc_method_handler(
+                    servicer.Collect,
+                    request_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.AgentMessage.FromString,
+                    response_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.ControllerMessage.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'hopsteer.v1.AgentService', rpc_method_handlers)
@@ -70,7 +87,7 @@ def add_AgentServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AgentService:
-    """For agents. Needs an agent's token.
+    """For agents and collectors, each with a token of its role.
     """
 
     @staticmethod
@@ -88,6 +105,33 @@ class AgentService:
             request_iterator,
             target,
             '/hopsteer.v1.AgentService/Connect',
+            hopsteer__proto_dot_v1_dot_controller__pb2.AgentMessage.SerializeToString,
+            hopsteer__proto_dot_v1_dot_controller__pb2.ControllerMessage.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Collect(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/hopsteer.v1.AgentService/Collect',
             hopsteer__proto_dot_v1_dot_controller__pb2.AgentMessage.SerializeToString,
             hopsteer__proto_dot_v1_dot_controller__pb2.ControllerMessage.FromString,
             options,

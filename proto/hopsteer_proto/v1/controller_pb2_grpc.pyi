@@ -31,7 +31,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AgentServiceStub:
-    """For agents. Needs an agent's token."""
+    """For agents and collectors, each with a token of its role."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -39,17 +39,21 @@ class AgentServiceStub:
     def __new__(cls, channel: _aio.Channel) -> AgentServiceAsyncStub: ...
     Connect: _grpc.StreamStreamMultiCallable[_controller_pb2.AgentMessage, _controller_pb2.ControllerMessage]
     """One stream per agent. The agent sends a Hello first, and gets a Welcome."""
+    Collect: _grpc.StreamStreamMultiCallable[_controller_pb2.AgentMessage, _controller_pb2.ControllerMessage]
+    """The same for a collector of switch exports, which sends only a Hello, reports and peer queries."""
 
 @_typing.type_check_only
 class AgentServiceAsyncStub(AgentServiceStub):
-    """For agents. Needs an agent's token."""
+    """For agents and collectors, each with a token of its role."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Connect: _aio.StreamStreamMultiCallable[_controller_pb2.AgentMessage, _controller_pb2.ControllerMessage]  # type: ignore[assignment]
     """One stream per agent. The agent sends a Hello first, and gets a Welcome."""
+    Collect: _aio.StreamStreamMultiCallable[_controller_pb2.AgentMessage, _controller_pb2.ControllerMessage]  # type: ignore[assignment]
+    """The same for a collector of switch exports, which sends only a Hello, reports and peer queries."""
 
 class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
-    """For agents. Needs an agent's token."""
+    """For agents and collectors, each with a token of its role."""
 
     @_abc_1.abstractmethod
     def Connect(
@@ -58,6 +62,14 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_controller_pb2.ControllerMessage], _abc.AsyncIterator[_controller_pb2.ControllerMessage]]:
         """One stream per agent. The agent sends a Hello first, and gets a Welcome."""
+
+    @_abc_1.abstractmethod
+    def Collect(
+        self,
+        request_iterator: _MaybeAsyncIterator[_controller_pb2.AgentMessage],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_controller_pb2.ControllerMessage], _abc.AsyncIterator[_controller_pb2.ControllerMessage]]:
+        """The same for a collector of switch exports, which sends only a Hello, reports and peer queries."""
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

@@ -824,6 +824,7 @@ class FleetStatus(_message.Message):
     QUEUE_PAIRS_IDLE_FIELD_NUMBER: _builtins.int
     SCHEDULERS_FIELD_NUMBER: _builtins.int
     INFLUXDB_FIELD_NUMBER: _builtins.int
+    COLLECTORS_FIELD_NUMBER: _builtins.int
     time_ns: _builtins.int
     started_ns: _builtins.int
     links_seen: _builtins.int
@@ -874,6 +875,8 @@ class FleetStatus(_message.Message):
     def influxdb(self) -> Global___InfluxStatus:
         """Unset if the controller writes to no InfluxDB."""
 
+    @_builtins.property
+    def collectors(self) -> _containers.RepeatedCompositeFieldContainer[_controller_pb2.CollectorStatus]: ...
     def __init__(
         self,
         *,
@@ -902,10 +905,11 @@ class FleetStatus(_message.Message):
         queue_pairs_idle: _builtins.int = ...,
         schedulers: _abc.Iterable[_scheduler_pb2.SchedulerStatus] | None = ...,
         influxdb: Global___InfluxStatus | None = ...,
+        collectors: _abc.Iterable[_controller_pb2.CollectorStatus] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_store_error", b"_store_error", "breaker", b"breaker", "influxdb", b"influxdb", "store_error", b"store_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_store_error", b"_store_error", "agents", b"agents", "automatic_isolation", b"automatic_isolation", "breaker", b"breaker", "concerns", b"concerns", "has_topology", b"has_topology", "influxdb", b"influxdb", "isolated_links", b"isolated_links", "isolated_nodes", b"isolated_nodes", "jobs", b"jobs", "links", b"links", "links_seen", b"links_seen", "modes", b"modes", "mqtt", b"mqtt", "open_incidents", b"open_incidents", "queue_pairs", b"queue_pairs", "queue_pairs_idle", b"queue_pairs_idle", "queue_pairs_seen", b"queue_pairs_seen", "rules", b"rules", "schedulers", b"schedulers", "shed", b"shed", "started_ns", b"started_ns", "store_error", b"store_error", "time_ns", b"time_ns", "unwritten", b"unwritten", "worst_incidents", b"worst_incidents"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_store_error", b"_store_error", "agents", b"agents", "automatic_isolation", b"automatic_isolation", "breaker", b"breaker", "collectors", b"collectors", "concerns", b"concerns", "has_topology", b"has_topology", "influxdb", b"influxdb", "isolated_links", b"isolated_links", "isolated_nodes", b"isolated_nodes", "jobs", b"jobs", "links", b"links", "links_seen", b"links_seen", "modes", b"modes", "mqtt", b"mqtt", "open_incidents", b"open_incidents", "queue_pairs", b"queue_pairs", "queue_pairs_idle", b"queue_pairs_idle", "queue_pairs_seen", b"queue_pairs_seen", "rules", b"rules", "schedulers", b"schedulers", "shed", b"shed", "started_ns", b"started_ns", "store_error", b"store_error", "time_ns", b"time_ns", "unwritten", b"unwritten", "worst_incidents", b"worst_incidents"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__store_error: _TypeAlias = _typing.Literal["store_error"]  # noqa: Y015
     _WhichOneofArgType__store_error: _TypeAlias = _typing.Literal["_store_error", b"_store_error"]  # noqa: Y015

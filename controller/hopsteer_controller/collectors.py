@@ -1,0 +1,44 @@
+"""The collectors of switch exports that have reported. They are not hosts, so the fleet has none of them."""
+
+from collections.abc import Iterable
+
+from hopsteer_controller.fleet import Fleet, Member
+from hopsteer_proto.collectors import CollectorHealth, CollectorStatus
+from hopsteer_runtime.bounded import LruTable
+from hopsteer_runtime.units import SECOND_NS
+from hopsteer_telemetry import QpSummary
+
+_GONE_SHOWN_FOR_NS = 86_400 * SECOND_NS
+_MAX_ADDRESSES = 262_144
+
+
+class Collectors:
+    def __init__(self, agents: Fleet) -> None:
+        self.fleet = Fleet()
+        self._agents = agents
+        self._receivers: LruTable[str, bool] = LruTable(_MAX_ADDRESSES)
+
+    def note_rows(self, summaries: Iterable[QpSummary]) -> None:
+        for address in {summary.qp.dst for summary in summaries if summary.lost is None}:
+            self._receivers.touch(address, lambda _: True)
+
+    def is_seen_in_exports(self, address: str) -> bool:
+        """Probes to such a NIC go unanswered when exports are sampled or lost, or the collector is down."""
+        return address in self._receivers
+
+    def statuses(self, now_ns: int) -> tuple[CollectorStatus, ...]:
+        alone = [_status(member, now_ns, in_agent=False) for member in self.fleet.members()]
+        inside = [_status(m, now_ns, in_agent=True) for m in self._agents.members() if m.collector_health]
+        shown = (s for s in alone + inside if s.connected or s.age_ns < _GONE_SHOWN_FOR_NS)
+        return tuple(sorted(shown, key=lambda status: status.name))
+
+
+def _status(member: Member, now_ns: int, *, in_agent: bool) -> CollectorStatus:
+    return CollectorStatus(
+        name=member.name,
+        connected=member.streams > 0,
+        age_ns=max(0, now_ns - member.heard_ns),
+        in_agent=in_agent,
+        reports=dict(member.reports),
+        health=member.collector_health or CollectorHealth(),
+    )
