@@ -7,3 +7,4 @@ ACTUATOR_SOCKET_NAME = "actuator.sock"
 STATUS_SOCKET_NAME = "status.sock"
 MOVE_LOG_NAME = "moves.jsonl"
 SUMMARIES_PER_S = 1200
+RDMA_SYSFS = Path("/sys/class/infiniband")

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from hopsteer_agent.defaults import RUN_DIR, SUMMARIES_PER_S
+from hopsteer_agent.host.settings import HostSettings
 from hopsteer_agent.steering.settings import Mode, PolicySettings
 from hopsteer_proto.defaults import MAX_RULES, check_name, check_pattern
 from hopsteer_runtime.addresses import canonical_ip, check_grpc_target, is_local, parse_ip_endpoint
@@ -108,6 +109,7 @@ class AgentSettings(Settings):
     telemetry: Annotated[DecoderOptions, ANY_CASE] = DecoderOptions()
     feedback: FeedbackSettings = FeedbackSettings()
     probes: ProbeSettings = ProbeSettings()
+    host: HostSettings = HostSettings()
     policy: PolicySettings = PolicySettings()
     controller: ControllerLinkSettings = ControllerLinkSettings()
     metrics: MetricsSettings = MetricsSettings()
