@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from hopsteer_agent import host_addresses, local_freeze
 from hopsteer_agent.actuator.server import ActuatorServer
 from hopsteer_agent.defaults import ACTUATOR_SOCKET_NAME, MOVE_LOG_NAME, STATUS_SOCKET_NAME
+from hopsteer_agent.feedback.datagrams import Feedback
 from hopsteer_agent.feedback.peering import Peering
 from hopsteer_agent.move_log import MoveLog
 from hopsteer_agent.probe_socket import ProbeSocket
@@ -19,6 +20,7 @@ from hopsteer_agent.settings import AgentSettings
 from hopsteer_agent.sources.host_capture import HostCapture
 from hopsteer_agent.status_server import serve_status
 from hopsteer_agent.steering.actions import Actions
+from hopsteer_agent.steering.drops import DropNotice
 from hopsteer_agent.steering.engine import Steering
 from hopsteer_agent.steering.scope import Scope
 from hopsteer_runtime.daemon import run_together
@@ -50,7 +52,7 @@ class _Agent:
         self._capture = resources.enter_context(closing(HostCapture(settings)))
         addresses = host_addresses.nic_addresses(settings)
         self._addresses = set(addresses)
-        self._foreign_summaries = 0
+        self._foreign_summaries = self._reported_drops = 0
 
         listen = host_addresses.feedback_listen(settings, addresses)
         self._peering = Peering(
@@ -144,12 +146,18 @@ class _Agent:
         self._feedback.send(for_peers)
 
     def _steer(self, now_ns: int) -> None:
-        for summary in self._feedback.receive(now_ns):
-            if summary.qp.src in self._addresses:
-                self._steering.observe(summary, now_ns)
-            else:
-                self._foreign_summaries += 1
+        for item in self._feedback.receive(now_ns):
+            self._observe(item, now_ns)
         self._act(self._steering.tick(now_ns))
+
+    def _observe(self, item: Feedback, now_ns: int) -> None:
+        if item.qp.src not in self._addresses:
+            self._foreign_summaries += 1
+        elif isinstance(item, DropNotice):
+            self._reported_drops += item.packets
+            self._steering.observe_drop(item, now_ns)
+        else:
+            self._steering.observe(item, now_ns)
 
     def _act(self, actions: Actions) -> None:
         for request in actions.set_ports:
@@ -196,7 +204,8 @@ class _Agent:
             "controller": uplink.state if uplink else None,
             "counters": {
                 **self._capture.counters,
-                "feedback": self._peering.counters | {"for_another_host": self._foreign_summaries},
+                "feedback": self._peering.counters
+                | {"for_another_host": self._foreign_summaries, "dropped_by_switches": self._reported_drops},
                 "probes": self._probes.counters,
                 "moves": self._move_log.counters,
                 "plans": plans.counters,

@@ -4,12 +4,11 @@ import socket
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from hopsteer_agent.feedback.datagrams import Datagram, FeedbackCodec
+from hopsteer_agent.feedback.datagrams import Datagram, Feedback, FeedbackCodec
 from hopsteer_agent.feedback.directory import Directory
 from hopsteer_runtime.addresses import Endpoint
 from hopsteer_runtime.budget import TokenBucket
 from hopsteer_runtime.errors import HopsteerError
-from hopsteer_telemetry import QpSummary
 
 _RECEIVE_BUFFER_BYTES = 2 * 1024 * 1024
 _DATAGRAMS_PER_READ = 1024
@@ -41,11 +40,11 @@ class FeedbackChannel:
     def close(self) -> None:
         self._socket.close()
 
-    def send(self, summaries: Iterable[QpSummary]) -> None:
+    def send(self, items: Iterable[Feedback]) -> None:
         """Only to agents in the directory: a forged source address must not aim feedback at a stranger."""
         by_agent = defaultdict(list)
-        for summary in summaries:
-            by_agent[self._directory.find(summary.qp.src)].append(summary)
+        for item in items:
+            by_agent[self._directory.find(item.qp.src)].append(item)
         for agent, batch in by_agent.items():
             if agent is None or not self.codec.has_keys:
                 self.counters["no_key" if agent else "no_directory_entry"] += len(batch)
@@ -54,9 +53,9 @@ class FeedbackChannel:
             for datagram in self.codec.seal(batch, agent):
                 self._transmit(datagram)
 
-    def receive(self, now_ns: int) -> list[QpSummary]:
+    def receive(self, now_ns: int) -> list[Feedback]:
         """Past the budget, datagrams are read and shed. Left in the socket, they would make all news late."""
-        received: list[QpSummary] = []
+        received: list[Feedback] = []
         allowed = self._budget.available(now_ns)
         for _ in range(_DATAGRAMS_PER_READ):
             try:
@@ -66,8 +65,8 @@ class FeedbackChannel:
             if len(received) >= allowed:
                 self.counters["shed_datagrams"] += 1
                 continue
-            summaries, answer = self.codec.open(payload, Endpoint(*sender[:2]), now_ns)
-            received += summaries
+            items, answer = self.codec.open(payload, Endpoint(*sender[:2]), now_ns)
+            received += items
             if answer is not None:
                 self._transmit(answer)
         self._budget.spend(len(received))

@@ -8,24 +8,29 @@ import hmac
 import secrets
 import struct
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hopsteer_proto.rows import HOP_FIELDS, MAX_HOPS, ROW_FIELDS, from_row, to_row
+from hopsteer_agent.steering.drops import DropNotice
+from hopsteer_proto.rows import HOP_FIELDS, MAX_HOPS, NOT_SUPPLIED, ROW_FIELDS, from_row, to_row
 from hopsteer_runtime.addresses import Endpoint
 from hopsteer_runtime.bounded import LruTable
-from hopsteer_telemetry import QpSummary
+from hopsteer_telemetry import QpKey, QpSummary
 from hopsteer_telemetry.wire.frame import pack_address, unpack_address
 
 _MAGIC, _VERSION = b"HS", 1
-_SUMMARIES, _CHALLENGE = 1, 2
+_SUMMARIES, _CHALLENGE, _DROPS = 1, 2, 3
 _HEADER = struct.Struct("!2sBBQQQ")  # magic, version, kind, stream, sequence, nonce
 _TAG_BYTES = 16
 _MAX_BODY_BYTES = 1280 - 48 - _HEADER.size - _TAG_BYTES  # no IPv6 link fragments this
 _ROWS = [struct.Struct(f"!{len(ROW_FIELDS) + hops * len(HOP_FIELDS)}q") for hops in range(MAX_HOPS + 1)]
+_DROP = struct.Struct("!IHIqq")  # QP, port, packets, switch, egress port
+_DROP_KINDS = ("other", "buffer", "corrupt", "acl", "route")
 _REPLAY_WINDOW = 64
 _MAX_STREAMS = 65_536
+
+Feedback = QpSummary | DropNotice
 
 
 class Datagram(NamedTuple):
@@ -40,6 +45,7 @@ class _Stream:
     sequence: int = 0
     nonce: int = 0
     challenged_sequence: int = 0
+    last_kind: int = _SUMMARIES
     last_body: bytes = b""
 
 
@@ -50,21 +56,46 @@ def _tag(key: hmac.HMAC, signed: bytes) -> bytes:
     return state.digest()[:_TAG_BYTES]
 
 
-def _pack(summaries: Sequence[QpSummary]) -> Iterator[bytes]:
+def _summary_row(summary: QpSummary) -> bytes:
+    addresses, hops = pack_address(summary.qp.src) + pack_address(summary.qp.dst), len(summary.hops)
+    return bytes((len(addresses) // 2, hops)) + addresses + _ROWS[hops].pack(*to_row(summary))
+
+
+def _drop_row(notice: DropNotice) -> bytes:
+    addresses = pack_address(notice.qp.src) + pack_address(notice.qp.dst)
+    place = [NOT_SUPPLIED if part is None else part for part in (notice.switch_id, notice.egress_port)]
+    kind = _DROP_KINDS.index(notice.kind) if notice.kind in _DROP_KINDS else 0
+    values = _DROP.pack(notice.qp.dest_qp, notice.udp_sport, min(notice.packets, 0xFFFFFFFF), *place)
+    return bytes((len(addresses) // 2, kind)) + addresses + values
+
+
+def _pack(rows: Iterable[bytes]) -> Iterator[bytes]:
     body = b""
-    for summary in summaries:
-        addresses = pack_address(summary.qp.src) + pack_address(summary.qp.dst)
-        hops = len(summary.hops)
-        row = bytes((len(addresses) // 2, hops)) + addresses + _ROWS[hops].pack(*to_row(summary))
+    for row in rows:
         if body and len(body) + len(row) > _MAX_BODY_BYTES:
             yield body
             body = b""
         body += row
-    yield body
+    if body:
+        yield body
 
 
-def _unpack(body: bytes, end_ns: int) -> list[QpSummary]:
-    summaries, at = [], 0
+def _unpack_drops(body: bytes) -> list[Feedback]:
+    notices: list[Feedback] = []
+    at = 0
+    while at < len(body):
+        size, kind = body[at], _DROP_KINDS[body[at + 1] if body[at + 1] < len(_DROP_KINDS) else 0]
+        src, dst = body[at + 2 : at + 2 + size], body[at + 2 + size : at + 2 + 2 * size]
+        dest_qp, udp_sport, packets, *place = _DROP.unpack_from(body, at + 2 + 2 * size)
+        qp = QpKey(unpack_address(src), unpack_address(dst), dest_qp)
+        notices.append(DropNotice(qp, udp_sport, packets, kind, *(None if n < 0 else n for n in place)))
+        at += 2 + 2 * size + _DROP.size
+    return notices
+
+
+def _unpack(body: bytes, end_ns: int) -> list[Feedback]:
+    summaries: list[Feedback] = []
+    at = 0
     while at < len(body):
         size, layout = body[at], _ROWS[body[at + 1]]
         src, dst = body[at + 2 : at + 2 + size], body[at + 2 + size : at + 2 + 2 * size]
@@ -93,13 +124,17 @@ class FeedbackCodec:
     def has_keys(self) -> bool:
         return bool(self._keys)
 
-    def seal(self, summaries: Sequence[QpSummary], to: Endpoint) -> list[Datagram]:
+    def seal(self, items: Sequence[Feedback], to: Endpoint) -> list[Datagram]:
         stream = self._outgoing.touch(to, lambda _: _Stream(to, secrets.randbits(64)))
         self._outgoing_by_id.touch(stream.stream_id, lambda _: stream)
-        return [self._next_datagram(stream, body) for body in _pack(summaries)]
+        summaries = _pack(_summary_row(item) for item in items if isinstance(item, QpSummary))
+        drops = _pack(_drop_row(item) for item in items if isinstance(item, DropNotice))
+        return [self._next_datagram(stream, _SUMMARIES, body) for body in summaries] + [
+            self._next_datagram(stream, _DROPS, body) for body in drops
+        ]
 
-    def open(self, payload: bytes, sender: Endpoint, now_ns: int) -> tuple[list[QpSummary], Datagram | None]:
-        """Returns the summaries that can be trusted, and a datagram to send in answer."""
+    def open(self, payload: bytes, sender: Endpoint, now_ns: int) -> tuple[list[Feedback], Datagram | None]:
+        """Returns the feedback that can be trusted, and a datagram to send in answer."""
         if len(payload) < _HEADER.size + _TAG_BYTES or payload[:2] != _MAGIC:
             return self._refuse("malformed")
         _, version, kind, stream_id, sequence, nonce = _HEADER.unpack_from(payload)
@@ -110,7 +145,7 @@ class FeedbackCodec:
             return self._refuse("bad_signature")
         if kind == _CHALLENGE:
             return [], self._answer_challenge(stream_id, sequence, nonce)
-        if kind != _SUMMARIES:
+        if kind not in (_SUMMARIES, _DROPS):
             return self._refuse("malformed")
         if stream_id not in self._windows and len(self._windows) >= _MAX_STREAMS:
             self._nonce, self._windows = secrets.randbits(64), {}  # a forgotten window would allow replays
@@ -119,11 +154,12 @@ class FeedbackCodec:
         if not self._is_first_use(stream_id, sequence):
             return self._refuse("replayed")
         try:
-            return _unpack(signed[_HEADER.size :], now_ns), None
+            body = signed[_HEADER.size :]
+            return _unpack(body, now_ns) if kind == _SUMMARIES else _unpack_drops(body), None
         except (IndexError, ValueError, struct.error):
             return self._refuse("malformed")
 
-    def _refuse(self, reason: str) -> tuple[list[QpSummary], None]:
+    def _refuse(self, reason: str) -> tuple[list[Feedback], None]:
         self.refused[reason] += 1
         return [], None
 
@@ -131,18 +167,16 @@ class FeedbackCodec:
         signed = _HEADER.pack(_MAGIC, _VERSION, kind, stream_id, sequence, nonce) + body
         return signed + _tag(self._keys[0], signed)
 
-    def _next_datagram(self, stream: _Stream, body: bytes) -> Datagram:
-        stream.sequence, stream.last_body = stream.sequence + 1, body
-        return Datagram(
-            self._sign(_SUMMARIES, stream.stream_id, stream.sequence, stream.nonce, body), stream.to
-        )
+    def _next_datagram(self, stream: _Stream, kind: int, body: bytes) -> Datagram:
+        stream.sequence, stream.last_kind, stream.last_body = stream.sequence + 1, kind, body
+        return Datagram(self._sign(kind, stream.stream_id, stream.sequence, stream.nonce, body), stream.to)
 
     def _answer_challenge(self, stream_id: int, sequence: int, nonce: int) -> Datagram | None:
         stream = self._outgoing_by_id.get(stream_id)
         if stream is None or sequence <= stream.challenged_sequence or nonce == stream.nonce:
             return None
         stream.nonce, stream.challenged_sequence = nonce, stream.sequence
-        return self._next_datagram(stream, stream.last_body)
+        return self._next_datagram(stream, stream.last_kind, stream.last_body)
 
     def _is_first_use(self, stream_id: int, sequence: int) -> bool:
         highest, taken = self._windows.get(stream_id, (0, 0))

@@ -68,6 +68,7 @@ class Steering:
         self.trouble = trouble.of
         self.observe = self._observer.observe
         self.observe_counters = self._observer.observe_counters
+        self.observe_drop = self._observer.observe_drop
         self.acknowledge = self._moves.acknowledge
 
     def register(

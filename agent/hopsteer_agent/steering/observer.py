@@ -10,6 +10,7 @@ from hopsteer_agent.steering.counters import (
     attribute,
     starved_route,
 )
+from hopsteer_agent.steering.drops import DropNotice, DropWatch
 from hopsteer_agent.steering.errands import ERRAND_PORTS, Errands
 from hopsteer_agent.steering.link_view import LinkView
 from hopsteer_agent.steering.moves import Moves
@@ -51,6 +52,7 @@ class Observer:
         self.hop_format: str | None = None
         self.counters = CounterWatch()
         self.by_local_qp: dict[tuple[str, int], QpEntry] = {}
+        self._drops = DropWatch(settings.loss_ratio)
         self._ledgers: dict[str, PortLedger] = {}
         self._settings = settings
         self._table = table
@@ -77,10 +79,25 @@ class Observer:
             ):
                 self._errands.observe(summary, now_ns)
             elif paths:
+                paths.answers_go_missing = summary.lost is None
                 self._learn(paths, summary, None, now_ns)
                 self._prober.note_answer(paths, summary.udp_sport, now_ns)
         elif entry := self._table.find_or_add(summary.qp, summary.udp_sport):
             self._observe_data(entry, summary, now_ns)
+
+    def observe_drop(self, notice: DropNotice, now_ns: int) -> None:
+        """Takes a switch's word that it dropped packets that this host sent."""
+        entry, port = self._table.entries.get(notice.qp), notice.udp_sport
+        if (paths := self._table.paths_between(notice.qp.src, notice.qp.dst)) is None:
+            return
+        route = paths.by_port.get(port)
+        if entry and entry.udp_sport == port and entry.qp not in self._moves.in_flight:
+            route = entry.route or route or self._unseen_route(paths, port)
+            entry.place(route, entry.rate_bps)
+        if route:
+            self._drops.count(route, notice, now_ns)
+        if entry:
+            self._consider(entry, now_ns)
 
     def observe_counters(self, counters: NicCounters, now_ns: int) -> list[QpSummary]:
         """Returns what they say of each path, for the controller. Of a whole port's, that is known later."""
@@ -116,6 +133,7 @@ class Observer:
         senders = self._table.sending(sender, since_ns=change.since_ns - _SAMPLED_WITHIN_NS)
         moved_ns = max((entry.moved_ns for entry in senders), default=0)
         if change.timeouts:
+            self._drops.note_timeout(sender if isinstance(sender, str) else sender.src, now_ns)
             self._newsdesk.note_stalls(uses_of(self._table.sending(sender, since_ns=0)), now_ns)
         # A move reorders packets, and the receiver answers that with a NAK too.
         if any(e.qp in self._moves.in_flight for e in senders) or (
@@ -138,9 +156,15 @@ class Observer:
                 self._prober.hurry(entry.paths, now_ns, now_ns + _SEARCH_FOR_NS)
         return change
 
-    def note_black_hole(self, paths: PathMap, port: int, now_ns: int) -> None:
+    def _unseen_route(self, paths: PathMap, port: int) -> Route:
         unseen = (Link(None, None, f"the unseen path of port {port} to {paths.dst}"),)
-        route = paths.by_port.get(port) or Route(unseen, self.links.along(unseen), port, ends_at_host=False)
+        return Route(unseen, self.links.along(unseen), port, ends_at_host=False)
+
+    def note_black_hole(self, paths: PathMap, port: int, now_ns: int) -> None:
+        route = paths.by_port.get(port) or self._unseen_route(paths, port)
+        if not self._drops.trusts_silence(paths, now_ns):
+            route.unanswered_probes = 0
+            return
         route.black_holed = True
         self._newsdesk.note_stalls([PathUse(QpKey(paths.src, paths.dst, PROBE_QP), route.path)], now_ns)
         for record in route.links:
@@ -194,6 +218,8 @@ class Observer:
                 record.observe(hop, record.own_bps + surplus_bps, now_ns, self._settings.queue_bytes)
         if summary.lost is not None:
             self._count_loss(route, summary, summary.lost, _QUEUE_EXPLAINS_GAPS_NS, now_ns)
+        else:
+            self._drops.note_delivery(route, summary, now_ns)
         return route
 
     def _count_loss(self, route: Route, summary: QpSummary, lost: int, explains_ns: int, now_ns: int) -> None:

@@ -80,6 +80,8 @@ class PathMap:
     hop_format: str | None = None
     answered_ns: int | None = None
     carries_data: bool = False
+    # Probes are answered through switch exports, or by a capture that is dropping frames.
+    answers_go_missing: bool = False
     peer_ports: int = 1
     # Data and a probe from one port took different paths: switches have rehashed, or they hash the QP number.
     is_doubted: bool = False
