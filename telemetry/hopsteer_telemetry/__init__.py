@@ -3,6 +3,8 @@
 from hopsteer_telemetry._batch import FrameBatch
 from hopsteer_telemetry._decoder import Decoder
 from hopsteer_telemetry.capture import CaptureReader, NotACaptureError
+from hopsteer_telemetry.devices import Device, check_devices
+from hopsteer_telemetry.export_records import DropKind, DropReport, ExporterStatus, SampledHop
 from hopsteer_telemetry.merge import merge_summaries
 from hopsteer_telemetry.options import DecoderOptions
 from hopsteer_telemetry.pcap_writer import PcapWriter
@@ -14,6 +16,10 @@ __all__ = [
     "CaptureReader",
     "Decoder",
     "DecoderOptions",
+    "Device",
+    "DropKind",
+    "DropReport",
+    "ExporterStatus",
     "FrameBatch",
     "HopStamp",
     "HopSummary",
@@ -23,5 +29,7 @@ __all__ = [
     "PcapWriter",
     "QpKey",
     "QpSummary",
+    "SampledHop",
+    "check_devices",
     "merge_summaries",
 ]

@@ -29,10 +29,12 @@ def _internet_checksum(data: bytes) -> int:
     return 0xFFFF - int.from_bytes(data + b"\0" * (len(data) % 2)) % 0xFFFF
 
 
-def encode_udp(src: str, dst: str, udp_sport: int, payload: bytes, *, checksum: bool = True) -> bytes:
+def encode_udp(
+    src: str, dst: str, udp_sport: int, payload: bytes, *, checksum: bool = True, udp_dport: int = ROCE_PORT
+) -> bytes:
     """NICs send no checksum, but a Linux host drops IPv6 datagrams without one."""
     length = 8 + len(payload)
-    header = struct.pack("!HHH", udp_sport, ROCE_PORT, length)
+    header = struct.pack("!HHH", udp_sport, udp_dport, length)
     value = 0
     if checksum:
         pseudo_header = pack_address(src) + pack_address(dst) + struct.pack("!HH", PROTOCOL_UDP, length)
