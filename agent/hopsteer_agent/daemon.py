@@ -27,6 +27,7 @@ from hopsteer_runtime.daemon import run_together
 from hopsteer_runtime.folders import own_folder
 
 if TYPE_CHECKING:
+    from hopsteer_agent.collector.collector import Collector
     from hopsteer_agent.metrics_server import MetricsServer
     from hopsteer_agent.uplink import Uplink
 
@@ -61,11 +62,13 @@ class _Agent:
             settings.state_dir,
             peer_port=listen.port,
             has_controller=bool(settings.controller.address),
+            summaries_per_s=settings.feedback.summaries_per_s,
         )
         resources.callback(self._peering.close)
         self._directory, self._feedback = self._peering.directory, self._peering.channel
         self._listen = self._peering.listen
         self._uplink = self._make_uplink(addresses) if settings.controller.address else None
+        self._collector = resources.enter_context(closing(self._collect())) if settings.collector else None
 
         self._probes = resources.enter_context(closing(ProbeSocket(settings.probes, settings.telemetry)))
         self._move_log = resources.enter_context(closing(MoveLog(settings.state_dir / MOVE_LOG_NAME)))
@@ -86,6 +89,11 @@ class _Agent:
                 self._steering, self._overview(), ticks=self._ticks, ticks_ns=self._ticks_ns
             ),
         )
+
+    def _collect(self) -> "Collector":
+        from hopsteer_agent.collector.embedded import embed_collector
+
+        return embed_collector(self._settings, self._addresses, self._peering, self._uplink, self._observe)
 
     def _make_uplink(self, addresses: list[str]) -> "Uplink":
         # gRPC is a third of the agent's memory, so an agent with no controller does not load it.
@@ -118,7 +126,7 @@ class _Agent:
             serve_status(
                 settings.run_dir / STATUS_SOCKET_NAME, self._steering, self._overview, self._change_freezes
             ),
-            *(job.run() for job in (self._uplink, self._metrics) if job),
+            *(job.run() for job in (self._uplink, self._collector, self._metrics) if job),
         )
 
     async def _tick_for_ever(self) -> None:
@@ -202,6 +210,7 @@ class _Agent:
             "state_dir": str(self._settings.state_dir.resolve()),
             "addresses": sorted(self._addresses),
             "controller": uplink.state if uplink else None,
+            "collector": self._collector.status(self._peering.counters) if self._collector else None,
             "counters": {
                 **self._capture.counters,
                 "feedback": self._peering.counters

@@ -7,9 +7,9 @@ from hopsteer_telemetry import Decoder, DecoderOptions, QpSummary
 HOUSEKEEPING_S = 5
 
 # A QP with no news and few packets is summarised this rarely, so that many peers cannot swamp a sender.
-_LONGEST_HOLD_NS = 3 * SECOND_NS
-_FORGET_PATHS_NS = 10 * SECOND_NS
-_FORGET_QPS_NS = 30 * SECOND_NS
+LONGEST_HOLD_NS = 3 * SECOND_NS
+FORGET_PATHS_NS = 10 * SECOND_NS
+FORGET_QPS_NS = 30 * SECOND_NS
 
 
 class Receiver:
@@ -23,12 +23,12 @@ class Receiver:
 
     def summarise(self, now_ns: int, *, capture_ns: int) -> list[QpSummary]:
         summaries = self.decoder.drain(
-            self._budget.available(now_ns), hold_since_ns=capture_ns - _LONGEST_HOLD_NS
+            self._budget.available(now_ns), hold_since_ns=capture_ns - LONGEST_HOLD_NS
         )
         self._budget.spend(len(summaries))
         return summaries
 
     def forget_idle(self, *, capture_ns: int) -> None:
         self.decoder.forget_idle(
-            paths_before_ns=capture_ns - _FORGET_PATHS_NS, qps_before_ns=capture_ns - _FORGET_QPS_NS
+            paths_before_ns=capture_ns - FORGET_PATHS_NS, qps_before_ns=capture_ns - FORGET_QPS_NS
         )

@@ -1,4 +1,4 @@
-"""The agent's settings. docs/agent.md explains each."""
+"""The agent's and the collector's settings. docs/agent.md and docs/collector.md explain each."""
 
 import ipaddress
 import socket
@@ -10,10 +10,16 @@ from hopsteer_agent.defaults import RUN_DIR, SUMMARIES_PER_S
 from hopsteer_agent.host.settings import HostSettings
 from hopsteer_agent.steering.settings import Mode, PolicySettings
 from hopsteer_proto.defaults import MAX_RULES, check_name, check_pattern
-from hopsteer_runtime.addresses import canonical_ip, check_grpc_target, is_local, parse_ip_endpoint
+from hopsteer_runtime.addresses import (
+    canonical_ip,
+    canonical_network,
+    check_grpc_target,
+    is_local,
+    parse_ip_endpoint,
+)
 from hopsteer_runtime.folders import default_state_dir
 from hopsteer_runtime.settings import ANY_CASE, ONE_OR_MANY, FilePath, Settings
-from hopsteer_telemetry import DecoderOptions
+from hopsteer_telemetry import DecoderOptions, Device, check_devices
 
 
 def _address_or_network(text: str) -> str:
@@ -25,6 +31,7 @@ def _number_as_text(value: object) -> object:
 
 
 _IpEndpoint = Annotated[str, AfterValidator(lambda text: str(parse_ip_endpoint(text)))]
+_Name = Annotated[str, AfterValidator(check_name)]
 
 
 class CaptureSettings(Settings):
@@ -39,12 +46,45 @@ class PeerSettings(Settings):
     agent: _IpEndpoint | None = None
 
 
-class FeedbackSettings(Settings):
+class RelaySettings(Settings):
     listen: _IpEndpoint | None = None
-    advertise: _IpEndpoint | None = None
     key_file: FilePath | None = None
-    summaries_per_s: int = Field(default=SUMMARIES_PER_S, ge=100, le=100_000)
     peers: list[PeerSettings] = []
+
+
+class FeedbackSettings(RelaySettings):
+    advertise: _IpEndpoint | None = None
+    summaries_per_s: int = Field(default=SUMMARIES_PER_S, ge=100, le=100_000)
+
+
+class CollectorSettings(Settings):
+    exporters: Annotated[
+        list[Annotated[str, AfterValidator(canonical_network)]],
+        ONE_OR_MANY,
+        Field(min_length=1, max_length=16_384),
+    ]
+    listen: Annotated[list[_IpEndpoint], ONE_OR_MANY, Field(min_length=1, max_length=16)] = [
+        "0.0.0.0:4739",
+        "0.0.0.0:6343",
+    ]
+    buffer_mb: int = Field(default=32, ge=1, le=1000)
+    summaries_per_s: int = Field(default=10_000, ge=100, le=100_000)
+    queue_bytes: int = Field(default=PolicySettings.model_fields["queue_bytes"].default, ge=1, le=1 << 30)
+    devices: Annotated[list[Device], ONE_OR_MANY, Field(max_length=16_384)] = []
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        check_devices(self.devices)
+        hears_ipv6 = any(endpoint.startswith("[") for endpoint in self.listen)
+        if not hears_ipv6 and (unheard := [network for network in self.exporters if ":" in network]):
+            raise ValueError(
+                f'the exporter {unheard[0]} needs an IPv6 address in listen, such as "[::]:4739"'
+            )
+        return self
+
+
+class EmbeddedCollectorSettings(CollectorSettings):
+    credentials: FilePath | None = None
 
 
 class ProbeSettings(Settings):
@@ -89,9 +129,7 @@ class MetricsSettings(Settings):
 
 
 class AgentSettings(Settings):
-    name: Annotated[str, AfterValidator(check_name)] = Field(
-        default_factory=socket.gethostname, validate_default=True
-    )
+    name: _Name = Field(default_factory=socket.gethostname, validate_default=True)
     mode: Mode = "shadow"
     canary_jobs: Annotated[
         list[Annotated[str, BeforeValidator(_number_as_text), AfterValidator(check_pattern)]],
@@ -111,5 +149,22 @@ class AgentSettings(Settings):
     probes: ProbeSettings = ProbeSettings()
     host: HostSettings = HostSettings()
     policy: PolicySettings = PolicySettings()
+    controller: ControllerLinkSettings = ControllerLinkSettings()
+    metrics: MetricsSettings = MetricsSettings()
+    collector: EmbeddedCollectorSettings | None = None
+
+    @model_validator(mode="after")
+    def _need_controller(self) -> Self:
+        if self.collector and self.collector.credentials and not self.controller.address:
+            raise ValueError("collector.credentials needs a controller.address for the agent too")
+        return self
+
+
+class LoneCollectorSettings(Settings):
+    name: _Name = Field(default_factory=socket.gethostname, validate_default=True)
+    state_dir: FilePath = Field(default_factory=lambda: default_state_dir("collector"))
+    collector: CollectorSettings
+    telemetry: Annotated[DecoderOptions, ANY_CASE] = DecoderOptions()
+    feedback: RelaySettings = RelaySettings()
     controller: ControllerLinkSettings = ControllerLinkSettings()
     metrics: MetricsSettings = MetricsSettings()

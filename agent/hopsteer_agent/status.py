@@ -1,4 +1,4 @@
-"""Asks a running agent for its status, or to freeze."""
+"""Asks a running agent or collector for its status, or to freeze."""
 
 import json
 import socket
@@ -20,6 +20,14 @@ def read_status(run_dir: Path, *, with_queue_pairs: bool = True) -> dict[str, An
     return _ask(run_dir, "status" if with_queue_pairs else "overview")
 
 
+def read_collector_status(folder: Path, *, in_agent: bool) -> dict[str, Any]:
+    """`folder` is an agent's run folder, or else a collector's state folder."""
+    answer = _ask(folder, "overview") if in_agent else _ask(folder, "overview", "collector", "--state-dir")
+    if not answer.get("collector"):
+        raise HopsteerError(f"the agent in {folder} runs no collector; its settings need a [collector] table")
+    return {"name": answer["name"], **answer["collector"]}
+
+
 def change_freezes(
     run_dir: Path, verb: Literal["freeze", "unfreeze"], jobs: Sequence[str] | None
 ) -> dict[str, Any]:
@@ -33,7 +41,7 @@ def change_freezes(
     return answer
 
 
-def _ask(run_dir: Path, line: str) -> dict[str, Any]:
+def _ask(run_dir: Path, line: str, daemon: str = "agent", flag: str = "--run-dir") -> dict[str, Any]:
     path = run_dir / STATUS_SOCKET_NAME
     with socket.socket(socket.AF_UNIX) as sock:
         sock.settimeout(_TIMEOUT_S)
@@ -43,13 +51,13 @@ def _ask(run_dir: Path, line: str) -> dict[str, Any]:
             with sock.makefile("rb") as stream:
                 answer = stream.read()
             if not answer and line != "status":
-                raise OlderAgentError(f"the agent in {run_dir} hung up, as one of an older release does")
+                raise OlderAgentError(f"the {daemon} in {run_dir} hung up, as one of an older release does")
             return dict(json.loads(answer))
         except PermissionError:
-            raise HopsteerError(f"{path} is open only to the user that the agent runs as") from None
+            raise HopsteerError(f"{path} is open only to the user that the {daemon} runs as") from None
         except (FileNotFoundError, ConnectionRefusedError):
             raise HopsteerError(
-                f"no agent is running in {run_dir}; start one, or pass its --run-dir"
+                f"no {daemon} is running in {run_dir}; start one, or pass its {flag}"
             ) from None
         except (OSError, ValueError) as error:
-            raise HopsteerError(f"the agent in {run_dir} did not answer: {error}") from None
+            raise HopsteerError(f"the {daemon} in {run_dir} did not answer: {error}") from None

@@ -10,6 +10,7 @@ import click
 from hopsteer.commands import (
     agent,
     analyze,
+    collector,
     controller,
     credentials,
     demo,
@@ -32,6 +33,7 @@ from hopsteer_runtime.errors import HopsteerError
     commands=[
         analyze.analyze,
         agent.agent,
+        collector.collector,
         controller.controller,
         links.links,
         moves.moves,

@@ -9,8 +9,9 @@ from hopsteer_runtime.units import MS_NS
 from hopsteer_telemetry import DropKind, DropReport, QpKey, SampledHop
 
 MAX_DROP_REPORTS = 512
+OLDEST_DROP_NS = 10_000 * MS_NS
 
-_OLDEST_MS = 10_000
+_OLDEST_MS = OLDEST_DROP_NS // MS_NS
 _MAX_TEXT_LENGTH = 256
 _TEXTS = ("exporter", "format", "reason", "detail")
 # The most that each optional number may be.
@@ -27,7 +28,8 @@ def add_drops(report: pb.Report, drops: Sequence[DropReport], *, sealed_ns: int)
         report.switch_drops.add(
             **{name: getattr(drop, name) for name in (*_TEXTS, *_NUMBERS)},
             kind=drop.kind.value,
-            packets=drop.packets,
+            packets=min(drop.packets, _MAX_PACKETS),
+            other_traffic=drop.other_traffic,
             ended_ms_ago=min(max(0, sealed_ns - drop.last_ns) // MS_NS, _OLDEST_MS),
             span_ms=min(max(0, drop.last_ns - drop.first_ns) // MS_NS, _OLDEST_MS),
             queue_pair=pb.QueuePair(**drop.qp._asdict()) if drop.qp else None,
@@ -65,6 +67,7 @@ def _read_drop(message: pb.SwitchDrop, sealed_ns: int) -> DropReport:
         last_ns=last_ns,
         packets=message.packets,
         qp=qp,
+        other_traffic=message.other_traffic,
         **texts,
         **numbers,
     )
@@ -73,7 +76,9 @@ def _read_drop(message: pb.SwitchDrop, sealed_ns: int) -> DropReport:
 def add_samples(report: pb.Report, samples: Sequence[SampledHop], *, sealed_ns: int) -> None:
     if samples:
         columns = report.sampled_hops
-        columns.summaries.CopyFrom(to_columns([sample.summary for sample in samples], sealed_ns=sealed_ns))
+        # A row has no code for this format, and here needs none.
+        rows = [sample.summary._replace(hop_format=None) for sample in samples]
+        columns.summaries.CopyFrom(to_columns(rows, sealed_ns=sealed_ns))
         columns.agents.extend(sample.agent for sample in samples)
         columns.ttls.extend(sample.ttl for sample in samples)
 
@@ -88,4 +93,5 @@ def read_samples(report: pb.Report, *, sealed_ns: int) -> list[SampledHop]:
         and max(columns.ttls, default=0) <= 255
     ):
         raise MalformedReportError("each sampled hop needs one hop, an agent's address and a TTL")
-    return list(map(SampledHop, columns.agents, columns.ttls, summaries))
+    rows = [summary._replace(hop_format="sflow", lost=None) for summary in summaries]
+    return list(map(SampledHop, columns.agents, columns.ttls, rows))

@@ -1,6 +1,7 @@
 """One scrape's answer, in Prometheus's text format. What is not known is left out, and is never zero."""
 
 from collections.abc import Iterator, Mapping
+from copy import copy
 from importlib.metadata import version
 from typing import Any
 
@@ -20,6 +21,12 @@ class Scrape:
         self._prefix = prefix
         self._families: list[Metric] = [*ProcessCollector(registry=None).collect()]
         self.gauge("build_info", "Always 1; the label gives the release.", {_VERSION: 1}, "version")
+
+    def under(self, prefix: str) -> "Scrape":
+        """Adds to the same answer, with another prefix."""
+        other = copy(self)
+        other._prefix = prefix
+        return other
 
     def gauge(self, name: str, meaning: str, values: Values, *labels: str) -> None:
         self._add(GaugeMetricFamily(f"{self._prefix}_{name}", meaning, labels=labels), values)

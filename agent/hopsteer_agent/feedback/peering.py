@@ -4,9 +4,10 @@ import asyncio
 import logging
 from pathlib import Path
 
+from hopsteer_agent.defaults import SUMMARIES_PER_S
 from hopsteer_agent.feedback.channel import FeedbackChannel
 from hopsteer_agent.feedback.directory import Directory
-from hopsteer_agent.settings import FeedbackSettings
+from hopsteer_agent.settings import RelaySettings
 from hopsteer_runtime.addresses import Endpoint
 from hopsteer_runtime.credentials import read_secrets
 from hopsteer_runtime.textfile import write_private
@@ -19,12 +20,13 @@ class Peering:
 
     def __init__(
         self,
-        settings: FeedbackSettings,
+        settings: RelaySettings,
         listen: Endpoint,
         state_dir: Path,
         *,
         peer_port: int,
         has_controller: bool,
+        summaries_per_s: int = SUMMARIES_PER_S,
     ) -> None:
         file_keys = read_secrets(settings.key_file) if settings.key_file else []
         self.directory = Directory(settings.peers, own_port=peer_port, file_keys=file_keys)
@@ -32,7 +34,7 @@ class Peering:
         if has_controller:
             self.directory.load_cache(self._cache)
         self._changed = asyncio.Event()
-        self.channel = FeedbackChannel(listen, self.directory, summaries_per_s=2 * settings.summaries_per_s)
+        self.channel = FeedbackChannel(listen, self.directory, summaries_per_s=2 * summaries_per_s)
         self.listen = listen._replace(port=self.channel.port)
 
     @property

@@ -14,6 +14,7 @@ from hopsteer.commands.options import (
     key_file_flag,
     one_of,
     run_dir_flag,
+    with_credentials,
 )
 from hopsteer_agent.defaults import RUN_DIR
 
@@ -72,16 +73,10 @@ def agent(
     from hopsteer.views.output import print_json
     from hopsteer_agent.daemon import serve
     from hopsteer_agent.settings import AgentSettings
-    from hopsteer_runtime.connection_file import read_directions
     from hopsteer_runtime.daemon import run_until_signalled
     from hopsteer_runtime.settings import load_settings
 
-    if credentials:
-        issued = read_directions(credentials)._asdict()
-        if not issued["name"]:
-            raise click.UsageError(f"{credentials} was not issued with --role agent")
-        issued["controller"] = issued.pop("address")
-        flags |= {name: issued[name] for name, value in flags.items() if value is None and name in issued}
+    flags = with_credentials(flags, credentials, role="agent")
     given = {_SETTINGS_KEYS.get(name, name): value for name, value in flags.items() if value != ()}
     settings = load_settings(AgentSettings, config, given)
     if check:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -44,6 +45,19 @@ credentials_flag = click.option(
 
 def one_of(*words: str) -> click.Choice[str]:
     return click.Choice(words, case_sensitive=False)
+
+
+def with_credentials(flags: dict[str, Any], folder: Path | None, *, role: str) -> dict[str, Any]:
+    """Fills a daemon's flags that were not given from its issued folder."""
+    if not folder:
+        return flags
+    from hopsteer_runtime.connection_file import read_directions
+
+    issued = read_directions(folder)._asdict()
+    if not issued["name"]:
+        raise click.UsageError(f"{folder} was not issued with --role {role}")
+    issued["controller"] = issued.pop("address")
+    return flags | {name: issued[name] for name, value in flags.items() if value is None and name in issued}
 
 
 def read_changes(

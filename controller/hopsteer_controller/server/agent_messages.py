@@ -10,6 +10,7 @@ from hopsteer_controller.diagnosis.diagnoser import UNKNOWN_AFTER_NS
 from hopsteer_controller.fleet import Member
 from hopsteer_controller.server.state import State
 from hopsteer_proto.columns import MalformedReportError, from_columns, to_columns
+from hopsteer_proto.export_messages import read_drops, read_samples
 from hopsteer_proto.plan_messages import orders_from_message
 from hopsteer_proto.plans import MAX_MOVES_PER_MESSAGE
 from hopsteer_proto.v1 import controller_pb2 as pb
@@ -123,8 +124,6 @@ class AgentMessages:
     def _ingest_exports(
         self, member: Member, report: pb.Report, sealed_ns: int, is_own: Callable[[QpKey], bool]
     ) -> None:
-        from hopsteer_proto.export_messages import read_drops, read_samples
-
         state, health = self._state, intake.checked_health(report.collector)
         intake.check_packet_counts(report.sampled_hops.summaries)
         intake.forget_absurd_spans(report.sampled_hops.summaries)

@@ -425,6 +425,7 @@ class SwitchDrop(_message.Message):
     UDP_SPORT_FIELD_NUMBER: _builtins.int
     CODE_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
+    OTHER_TRAFFIC_FIELD_NUMBER: _builtins.int
     exporter: _builtins.str
     """The address that the report came from."""
     format: _builtins.str
@@ -444,6 +445,8 @@ class SwitchDrop(_message.Message):
     code: _builtins.int
     """The reason's number, and the names of any ACL, trap or function."""
     detail: _builtins.str
+    other_traffic: _builtins.bool
+    """The packets were seen not to be RoCEv2."""
     @_builtins.property
     def queue_pair(self) -> Global___QueuePair:
         """Unset unless the packets were seen to be RoCEv2."""
@@ -466,10 +469,11 @@ class SwitchDrop(_message.Message):
         udp_sport: _builtins.int | None = ...,
         code: _builtins.int | None = ...,
         detail: _builtins.str = ...,
+        other_traffic: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_code", b"_code", "_egress_port", b"_egress_port", "_ingress_port", b"_ingress_port", "_queue", b"_queue", "_switch_id", b"_switch_id", "_udp_sport", b"_udp_sport", "code", b"code", "egress_port", b"egress_port", "ingress_port", b"ingress_port", "queue", b"queue", "queue_pair", b"queue_pair", "switch_id", b"switch_id", "udp_sport", b"udp_sport"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_code", b"_code", "_egress_port", b"_egress_port", "_ingress_port", b"_ingress_port", "_queue", b"_queue", "_switch_id", b"_switch_id", "_udp_sport", b"_udp_sport", "code", b"code", "detail", b"detail", "egress_port", b"egress_port", "ended_ms_ago", b"ended_ms_ago", "exporter", b"exporter", "format", b"format", "ingress_port", b"ingress_port", "kind", b"kind", "packets", b"packets", "queue", b"queue", "queue_pair", b"queue_pair", "reason", b"reason", "span_ms", b"span_ms", "switch_id", b"switch_id", "udp_sport", b"udp_sport"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_code", b"_code", "_egress_port", b"_egress_port", "_ingress_port", b"_ingress_port", "_queue", b"_queue", "_switch_id", b"_switch_id", "_udp_sport", b"_udp_sport", "code", b"code", "detail", b"detail", "egress_port", b"egress_port", "ended_ms_ago", b"ended_ms_ago", "exporter", b"exporter", "format", b"format", "ingress_port", b"ingress_port", "kind", b"kind", "other_traffic", b"other_traffic", "packets", b"packets", "queue", b"queue", "queue_pair", b"queue_pair", "reason", b"reason", "span_ms", b"span_ms", "switch_id", b"switch_id", "udp_sport", b"udp_sport"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__code: _TypeAlias = _typing.Literal["code"]  # noqa: Y015
     _WhichOneofArgType__code: _TypeAlias = _typing.Literal["_code", b"_code"]  # noqa: Y015
@@ -1063,6 +1067,7 @@ class Census(_message.Message):
     QUEUE_PAIRS_FIELD_NUMBER: _builtins.int
     NICS_FIELD_NUMBER: _builtins.int
     OMITTED_FIELD_NUMBER: _builtins.int
+    FOUND_FIELD_NUMBER: _builtins.int
     omitted: _builtins.int
     @_builtins.property
     def queue_pairs(self) -> _containers.RepeatedCompositeFieldContainer[Global___CountedQueuePair]:
@@ -1070,16 +1075,21 @@ class Census(_message.Message):
 
     @_builtins.property
     def nics(self) -> _containers.RepeatedCompositeFieldContainer[Global___CountedNic]: ...
+    @_builtins.property
+    def found(self) -> _containers.RepeatedCompositeFieldContainer[Global___FoundQueuePairs]:
+        """At most 256."""
+
     def __init__(
         self,
         *,
         queue_pairs: _abc.Iterable[Global___CountedQueuePair] | None = ...,
         nics: _abc.Iterable[Global___CountedNic] | None = ...,
         omitted: _builtins.int = ...,
+        found: _abc.Iterable[Global___FoundQueuePairs] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["nics", b"nics", "omitted", b"omitted", "queue_pairs", b"queue_pairs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["found", b"found", "nics", b"nics", "omitted", b"omitted", "queue_pairs", b"queue_pairs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1097,6 +1107,7 @@ class CountedQueuePair(_message.Message):
     SEEN_AGO_NS_FIELD_NUMBER: _builtins.int
     UNSTEERABLE_FIELD_NUMBER: _builtins.int
     IS_ONLY_PROBED_FIELD_NUMBER: _builtins.int
+    POD_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     udp_sport: _builtins.int
     rate_bps: _builtins.float
@@ -1105,6 +1116,8 @@ class CountedQueuePair(_message.Message):
     """Why the agent cannot move it."""
     is_only_probed: _builtins.bool
     """Telemetry has never shown it, though probes to its peer come back stamped."""
+    pod: _builtins.str
+    """NAMESPACE/NAME, or the pod's UID."""
     @_builtins.property
     def queue_pair(self) -> Global___QueuePair: ...
     @_builtins.property
@@ -1122,13 +1135,16 @@ class CountedQueuePair(_message.Message):
         seen_ago_ns: _builtins.int | None = ...,
         unsteerable: _builtins.str | None = ...,
         is_only_probed: _builtins.bool = ...,
+        pod: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "_rate_bps", b"_rate_bps", "_seen_ago_ns", b"_seen_ago_ns", "_unsteerable", b"_unsteerable", "job", b"job", "queue_pair", b"queue_pair", "rate_bps", b"rate_bps", "seen_ago_ns", b"seen_ago_ns", "unsteerable", b"unsteerable"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "_pod", b"_pod", "_rate_bps", b"_rate_bps", "_seen_ago_ns", b"_seen_ago_ns", "_unsteerable", b"_unsteerable", "job", b"job", "pod", b"pod", "queue_pair", b"queue_pair", "rate_bps", b"rate_bps", "seen_ago_ns", b"seen_ago_ns", "unsteerable", b"unsteerable"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "_rate_bps", b"_rate_bps", "_seen_ago_ns", b"_seen_ago_ns", "_unsteerable", b"_unsteerable", "is_only_probed", b"is_only_probed", "job", b"job", "path", b"path", "queue_pair", b"queue_pair", "rate_bps", b"rate_bps", "seen_ago_ns", b"seen_ago_ns", "udp_sport", b"udp_sport", "unsteerable", b"unsteerable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "_pod", b"_pod", "_rate_bps", b"_rate_bps", "_seen_ago_ns", b"_seen_ago_ns", "_unsteerable", b"_unsteerable", "is_only_probed", b"is_only_probed", "job", b"job", "path", b"path", "pod", b"pod", "queue_pair", b"queue_pair", "rate_bps", b"rate_bps", "seen_ago_ns", b"seen_ago_ns", "udp_sport", b"udp_sport", "unsteerable", b"unsteerable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__job: _TypeAlias = _typing.Literal["job"]  # noqa: Y015
     _WhichOneofArgType__job: _TypeAlias = _typing.Literal["_job", b"_job"]  # noqa: Y015
+    _WhichOneofReturnType__pod: _TypeAlias = _typing.Literal["pod"]  # noqa: Y015
+    _WhichOneofArgType__pod: _TypeAlias = _typing.Literal["_pod", b"_pod"]  # noqa: Y015
     _WhichOneofReturnType__rate_bps: _TypeAlias = _typing.Literal["rate_bps"]  # noqa: Y015
     _WhichOneofArgType__rate_bps: _TypeAlias = _typing.Literal["_rate_bps", b"_rate_bps"]  # noqa: Y015
     _WhichOneofReturnType__seen_ago_ns: _TypeAlias = _typing.Literal["seen_ago_ns"]  # noqa: Y015
@@ -1137,6 +1153,8 @@ class CountedQueuePair(_message.Message):
     _WhichOneofArgType__unsteerable: _TypeAlias = _typing.Literal["_unsteerable", b"_unsteerable"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__job) -> _WhichOneofReturnType__job | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pod) -> _WhichOneofReturnType__pod | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__rate_bps) -> _WhichOneofReturnType__rate_bps | None: ...
     @_typing.overload
@@ -1147,23 +1165,94 @@ class CountedQueuePair(_message.Message):
 Global___CountedQueuePair: _TypeAlias = CountedQueuePair  # noqa: Y015
 
 @_typing.final
+class FoundQueuePairs(_message.Message):
+    """Connected QPs that only the kernel has told of. It does not tell their peers, ports or rates."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ADDRESS_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    UNSTEERABLE_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    POD_FIELD_NUMBER: _builtins.int
+    address: _builtins.str
+    count: _builtins.int
+    unsteerable: _builtins.str
+    job: _builtins.str
+    pod: _builtins.str
+    def __init__(
+        self,
+        *,
+        address: _builtins.str = ...,
+        count: _builtins.int = ...,
+        unsteerable: _builtins.str = ...,
+        job: _builtins.str | None = ...,
+        pod: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "_pod", b"_pod", "job", b"job", "pod", b"pod"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "_pod", b"_pod", "address", b"address", "count", b"count", "job", b"job", "pod", b"pod", "unsteerable", b"unsteerable"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__job: _TypeAlias = _typing.Literal["job"]  # noqa: Y015
+    _WhichOneofArgType__job: _TypeAlias = _typing.Literal["_job", b"_job"]  # noqa: Y015
+    _WhichOneofReturnType__pod: _TypeAlias = _typing.Literal["pod"]  # noqa: Y015
+    _WhichOneofArgType__pod: _TypeAlias = _typing.Literal["_pod", b"_pod"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__job) -> _WhichOneofReturnType__job | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pod) -> _WhichOneofReturnType__pod | None: ...
+
+Global___FoundQueuePairs: _TypeAlias = FoundQueuePairs  # noqa: Y015
+
+@_typing.final
+class Symptom(_message.Message):
+    """What a NIC's counters say is wrong."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    """"nic_loss", "nic_errors", "nic_pausing", "nic_paused" or "nic_cnps". Others are passed over."""
+    text: _builtins.str
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Symptom: _TypeAlias = Symptom  # noqa: Y015
+
+@_typing.final
 class CountedNic(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ADDRESS_FIELD_NUMBER: _builtins.int
     PACKETS_PER_S_FIELD_NUMBER: _builtins.int
+    SYMPTOMS_FIELD_NUMBER: _builtins.int
     address: _builtins.str
     packets_per_s: _builtins.float
     """What its own counters say that it sent lately."""
+    @_builtins.property
+    def symptoms(self) -> _containers.RepeatedCompositeFieldContainer[Global___Symptom]:
+        """At most 16."""
+
     def __init__(
         self,
         *,
         address: _builtins.str = ...,
         packets_per_s: _builtins.float | None = ...,
+        symptoms: _abc.Iterable[Global___Symptom] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_packets_per_s", b"_packets_per_s", "packets_per_s", b"packets_per_s"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_packets_per_s", b"_packets_per_s", "address", b"address", "packets_per_s", b"packets_per_s"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_packets_per_s", b"_packets_per_s", "address", b"address", "packets_per_s", b"packets_per_s", "symptoms", b"symptoms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__packets_per_s: _TypeAlias = _typing.Literal["packets_per_s"]  # noqa: Y015
     _WhichOneofArgType__packets_per_s: _TypeAlias = _typing.Literal["_packets_per_s", b"_packets_per_s"]  # noqa: Y015

@@ -1,0 +1,47 @@
+"""A collector inside an agent. It shares the agent's keys, directory and feedback socket."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING
+
+from hopsteer_agent.collector.collector import Collector
+from hopsteer_agent.feedback.datagrams import Feedback
+from hopsteer_agent.feedback.peering import Peering
+from hopsteer_agent.settings import AgentSettings, ControllerLinkSettings
+from hopsteer_runtime.connection_file import read_directions
+from hopsteer_runtime.errors import BadInputError
+
+if TYPE_CHECKING:
+    from hopsteer_agent.collector.reporter import Reporter
+    from hopsteer_agent.uplink import Uplink
+
+
+def embed_collector(
+    settings: AgentSettings,
+    addresses: Collection[str],
+    peering: Peering,
+    uplink: "Uplink | None",
+    observe: Callable[[Feedback, int], None],
+) -> Collector:
+    """`observe` takes the news of the QPs that this host sends."""
+    assert settings.collector
+
+    def relay(items: Sequence[Feedback], now_ns: int) -> None:
+        peering.channel.send(item for item in items if item.qp.src not in addresses)
+        for item in items:
+            if item.qp.src in addresses:
+                observe(item, now_ns)
+
+    reporter: Reporter | None = None
+    if folder := settings.collector.credentials:
+        from hopsteer_agent.collector.reporter import Reporter
+
+        issued = read_directions(folder)
+        if not (issued.name and issued.address and issued.token_file):
+            raise BadInputError(f"collector.credentials: {folder} was not issued with --role collector")
+        link = {key: getattr(issued, key) for key in ControllerLinkSettings.model_fields}
+        reporter = Reporter.connect(issued.name, ControllerLinkSettings.model_construct(**link), peering)
+    elif uplink:
+        from hopsteer_agent.collector.reporter import HostReporter
+
+        reporter = HostReporter(uplink, addresses)
+    return Collector(settings.collector, settings.telemetry, relay, reporter)

@@ -1,0 +1,126 @@
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hopsteer.commands.options import (
+    PATH,
+    all_flag,
+    ca_file_flag,
+    cert_file_flag,
+    check_flag,
+    config_flag,
+    json_flag,
+    key_file_flag,
+    with_credentials,
+)
+from hopsteer_agent.defaults import RUN_DIR, STATUS_SOCKET_NAME
+
+_SETTINGS_KEYS = {
+    "listen": "collector.listen",
+    "exporter": "collector.exporters",
+    "controller": "controller.address",
+    "token_file": "controller.token_file",
+    "ca_file": "controller.ca_file",
+    "cert_file": "controller.cert_file",
+    "key_file": "controller.key_file",
+    "metrics": "metrics.listen",
+}
+
+_state_dir_flag = click.option(
+    "--state-dir", type=PATH, metavar="DIR", help="Holds the cached directory and the status socket."
+)
+
+
+@click.group(
+    invoke_without_command=True,
+    subcommand_metavar="[status]",
+    short_help="Collect switches' exports, or ask for a collector's status.",
+)
+@config_flag
+@click.option("--exporter", multiple=True, metavar="IP|CIDR", help="Who may send exports; repeat for more.")
+@click.option(
+    "--listen", multiple=True, metavar="IP:PORT", show_default="ports 4739 and 6343", help="Repeat for more."
+)
+@click.option("--name", show_default="the host name", help="This collector's name.")
+@click.option("--credentials", type=PATH, metavar="DIR", help="A folder from `hopsteer credentials issue`.")
+@click.option("--controller", metavar="ADDRESS", help="HOST:PORT or unix:PATH.")
+@click.option("--token-file", type=PATH, metavar="FILE", help="Its own token, or a copy of collector.token.")
+@ca_file_flag
+@cert_file_flag
+@key_file_flag
+@click.option("--metrics", metavar="IP:PORT", help="Where to serve /metrics for Prometheus.")
+@_state_dir_flag
+@check_flag
+@click.pass_context
+def collector(
+    context: click.Context, /, config: Path | None, credentials: Path | None, check: bool, **flags: Any
+) -> None:
+    """Take IFA over IPFIX, sFlow and mirror-on-drop from switches.
+
+    Each queue pair's news goes to the agent that sends it, and to the controller.
+    """
+    if context.invoked_subcommand:
+        context.default_map = {"status": {"config": config, "state_dir": flags["state_dir"]}}
+        return
+    from hopsteer.views.output import print_json
+    from hopsteer_agent.collector.daemon import serve
+    from hopsteer_agent.settings import LoneCollectorSettings
+    from hopsteer_runtime.daemon import run_until_signalled
+    from hopsteer_runtime.settings import load_settings
+
+    if not (config or flags["exporter"]):
+        raise click.UsageError("name the switches that may export to it, with --exporter or in --config")
+    flags = with_credentials(flags, credentials, role="collector")
+    given = {_SETTINGS_KEYS.get(name, name): value for name, value in flags.items() if value != ()}
+    settings = load_settings(LoneCollectorSettings, config, given)
+    if check:
+        print_json(settings.model_dump(mode="json"))
+    else:
+        run_until_signalled(lambda: serve(settings))
+
+
+@collector.command()
+@config_flag
+@_state_dir_flag
+@click.option("--run-dir", type=PATH, metavar="DIR", help="Ask the collector in the agent that runs there.")
+@all_flag
+@json_flag
+def status(
+    config: Path | None, state_dir: Path | None, run_dir: Path | None, show_all: bool, as_json: bool
+) -> None:
+    """Print a running collector's exporters, and what it has lost.
+
+    With no flags, it asks this machine's collector, or else the one in its agent.
+    """
+    from hopsteer.views.collector_status import print_status
+    from hopsteer.views.output import print_json
+    from hopsteer_agent.status import read_collector_status
+    from hopsteer_runtime.folders import default_state_dir
+
+    if state_dir and run_dir:
+        raise click.UsageError("give --state-dir or --run-dir, and not both")
+    if config and not (state_dir or run_dir):
+        from hopsteer_agent.settings import LoneCollectorSettings
+        from hopsteer_runtime.settings import load_settings
+
+        # Its exporters may have come as flags, and do not matter here.
+        state_dir = load_settings(
+            LoneCollectorSettings, config, {"collector.exporters": "127.0.0.1"}
+        ).state_dir
+    if not (state_dir or run_dir):
+        state_dir = default_state_dir("collector")
+        if not _has_socket(state_dir) and _has_socket(RUN_DIR):
+            run_dir = RUN_DIR
+    folder = run_dir or state_dir
+    assert folder
+    document = read_collector_status(folder, in_agent=run_dir is not None)
+    if as_json:
+        print_json(document)
+    else:
+        print_status(document, show_all=show_all)
+
+
+def _has_socket(folder: Path) -> bool:
+    return os.path.exists(folder / STATUS_SOCKET_NAME)  # noqa: PTH110 (pathlib's raises in a closed folder)
