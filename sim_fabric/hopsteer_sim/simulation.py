@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from ipaddress import IPv4Network
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
@@ -26,6 +27,7 @@ from hopsteer_sim.timeline import NEVER_NS
 from hopsteer_sim.workloads.background import Background
 from hopsteer_sim.workloads.job import Job
 from hopsteer_sim.world import World
+from hopsteer_topology.fabric import Ints
 
 if TYPE_CHECKING:
     from hopsteer_sim.steering.agents import Agents, Reports
@@ -40,6 +42,8 @@ class Simulation:
     """`records` readies one host's capture for `run` to write.
 
     `reports` takes the place of the controller that `full` would run in this process.
+    `outside` takes the place of the agents, and of their captures. It is given the NICs that have traffic.
+    `network` gives the NICs other addresses than the fabric's.
     """
 
     def __init__(
@@ -51,6 +55,8 @@ class Simulation:
         records: bool = False,
         pcap_host: str | None = None,
         reports: "Reports | None" = None,
+        outside: Callable[[World, Ints], Steerer] | None = None,
+        network: IPv4Network | None = None,
     ) -> None:
         if steering not in MODES:
             raise ValueError(f"steering is {steering!r}; it must be one of {', '.join(MODES)}")
@@ -58,7 +64,12 @@ class Simulation:
             raise BadInputError("workload: the scenario needs one")
         has_agents = steering in ("local", "full")
         self.world = world = World(
-            scenario, seed=seed, sprays=steering == "spray", has_agents=has_agents, has_pcap=records
+            scenario,
+            seed=seed,
+            sprays=steering == "spray",
+            has_agents=has_agents,
+            has_pcap=records or outside is not None,
+            network=network,
         )
         self._steering, self._seed = steering, seed
         self._end_ns = round(scenario.duration_ms * MS_NS) if scenario.duration_ms else None
@@ -68,7 +79,10 @@ class Simulation:
         self._captures = Captures(world)
         self._agents: Agents | None = None
         self.controller: InProcessController | None = None
-        self.steerer = self._make_agents(reports) if has_agents else self._make_rival()
+        if outside:
+            self.steerer = outside(world, self._busy_nics())
+        else:
+            self.steerer = self._make_agents(reports) if has_agents else self._make_rival()
         if records:
             self._record(pcap_host)
         elif scenario.skip_steady and isinstance(world.engine, FlowEngine):
@@ -120,11 +134,12 @@ class Simulation:
 
         if reports is None and self._steering == "full":
             reports = self.controller = InProcessController(self.world)
-        nics = [(w.src, w.dst) if isinstance(w, Job) else w.nics for w in self._workloads]
-        self._agents = Agents(
-            self.world, np.unique(np.concatenate(nics, axis=None)), self._captures.take, reports
-        )
+        self._agents = Agents(self.world, self._busy_nics(), self._captures.take, reports)
         return self._agents
+
+    def _busy_nics(self) -> Ints:
+        nics = [(w.src, w.dst) if isinstance(w, Job) else w.nics for w in self._workloads]
+        return np.unique(np.concatenate(nics, axis=None))
 
     def _record(self, host_name: str | None) -> None:
         first = self._workloads[0]

@@ -1,6 +1,7 @@
 """What every part of one run shares: the fabric, the engine, the clock and the seed."""
 
 from functools import cached_property
+from ipaddress import IPv4Network
 from random import Random
 
 import numpy as np
@@ -18,9 +19,17 @@ from hopsteer_topology.fabric import Ints
 
 class World:
     def __init__(
-        self, scenario: Scenario, *, seed: int, sprays: bool, has_agents: bool, has_pcap: bool
+        self,
+        scenario: Scenario,
+        *,
+        seed: int,
+        sprays: bool,
+        has_agents: bool,
+        has_pcap: bool,
+        network: IPv4Network | None = None,
     ) -> None:
         self.scenario = scenario
+        self._network = network
         self.fabric = scenario.build_fabric()
         if not self.fabric.link_count:
             raise BadInputError("fabric: it has no cables")
@@ -47,6 +56,10 @@ class World:
     @cached_property
     def addresses(self) -> list[str]:
         """Each NIC's, all of one IP version. IOAM needs IPv6."""
+        if network := self._network:
+            if network.num_addresses - 2 < self.fabric.nic_count:
+                raise BadInputError(f"--network: {network} is too small for {self.fabric.nic_count:,} NICs")
+            return [str(network[nic + 1]) for nic in range(self.fabric.nic_count)]
         by_nic = self.fabric.nic_addresses
         is_ipv6 = self.scenario.telemetry.format == "ioam" or all(":" in address for address in by_nic[0])
         chosen = [next((a for a in addresses if (":" in a) == is_ipv6), "") for addresses in by_nic]

@@ -1,6 +1,7 @@
 """A collector inside an agent. It shares the agent's keys, directory and feedback socket."""
 
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hopsteer_agent.collector.collector import Collector
@@ -31,17 +32,19 @@ def embed_collector(
             if item.qp.src in addresses:
                 observe(item, now_ns)
 
-    reporter: Reporter | None = None
-    if folder := settings.collector.credentials:
-        from hopsteer_agent.collector.reporter import Reporter
-
-        issued = read_directions(folder)
-        if not (issued.name and issued.address and issued.token_file):
-            raise BadInputError(f"collector.credentials: {folder} was not issued with --role collector")
-        link = {key: getattr(issued, key) for key in ControllerLinkSettings.model_fields}
-        reporter = Reporter.connect(issued.name, ControllerLinkSettings.model_construct(**link), peering)
-    elif uplink:
-        from hopsteer_agent.collector.reporter import HostReporter
-
-        reporter = HostReporter(uplink, addresses)
+    reporter = uplink and _make_reporter(settings.collector.credentials, addresses, peering, uplink)
     return Collector(settings.collector, settings.telemetry, relay, reporter)
+
+
+def _make_reporter(
+    credentials: Path | None, addresses: Collection[str], peering: Peering, uplink: "Uplink"
+) -> "Reporter":
+    from hopsteer_agent.collector.reporter import HostReporter, Reporter
+
+    if credentials is None:
+        return HostReporter(uplink, addresses)
+    issued = read_directions(credentials)
+    if not (issued.name and issued.address and issued.token_file):
+        raise BadInputError(f"collector.credentials: {credentials} was not issued with --role collector")
+    link = {key: getattr(issued, key) for key in ControllerLinkSettings.model_fields}
+    return Reporter.connect(issued.name, ControllerLinkSettings.model_construct(**link), peering)

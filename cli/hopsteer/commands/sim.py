@@ -1,9 +1,11 @@
 from contextlib import ExitStack
+from ipaddress import IPv4Network
 from pathlib import Path
 
 import click
 
 from hopsteer.commands.options import PATH, json_flag, one_of, set_flag
+from hopsteer_runtime.addresses import Endpoint, parse_ip_endpoint
 from hopsteer_runtime.errors import BadInputError
 from hopsteer_sim.steering import MODES
 
@@ -56,6 +58,50 @@ def run(
 
         print_run(scenario, settings, simulation.world.fabric, result)
     for warning in sim_json.warnings_for(result):
+        output.warn(warning)
+
+
+@sim.command(short_help="Run one in real time, exporting IPFIX to a collector.")
+@click.argument("scenario")
+@click.option("--to", required=True, type=parse_ip_endpoint, metavar="IP:PORT", help="The collector.")
+@click.option("--agents", type=PATH, metavar="DIR", help="Let real agents steer; host0's runs in DIR/host0.")
+@click.option(
+    "--network",
+    type=IPv4Network,
+    default="127.77.0.0/16",
+    metavar="CIDR",
+    help="With --agents, the NICs take its addresses in order.",
+)
+@click.option("--seed", default=1, help="Chooses the hashes and the first ports.")
+@set_flag
+@json_flag
+def export(
+    scenario: str,
+    to: Endpoint,
+    agents: Path | None,
+    network: IPv4Network,
+    seed: int,
+    changes: dict[str, object],
+    as_json: bool,
+) -> None:
+    """Run SCENARIO in real time, and send what its last-hop switches would: IFA over IPFIX."""
+    from hopsteer.views import output, progress, sim_export, sim_json, sim_tables
+    from hopsteer_sim.live.run import LiveRun
+    from hopsteer_sim.scenario.scenario import load_scenario
+
+    settings = load_scenario(scenario, changes)
+    with ExitStack() as stack:
+        live = LiveRun(settings, to, stack, seed=seed, agents=agents, network=network)
+        result = live.simulation.run(
+            stack.enter_context(progress.showing("Exporting", live.simulation.progress))
+        )
+        live.flush()
+    if as_json:
+        output.print_json(sim_json.run_json(result) | {"export": sim_export.export_json(live)})
+    else:
+        sim_tables.print_run(scenario, settings, live.simulation.world.fabric, result)
+        print(sim_export.describe_export(live))
+    for warning in (*sim_json.warnings_for(result), *sim_export.export_warnings(live)):
         output.warn(warning)
 
 

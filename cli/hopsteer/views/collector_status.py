@@ -25,7 +25,7 @@ def _row(exporter: dict[str, Any], silent: Collection[str]) -> list[Cell]:
 def _advice(status: dict[str, Any]) -> Iterator[str]:
     exports, feedback = status["counters"]["exports"], status["counters"]["feedback"]
     if exports["lost"] or exports["overflowed"]:
-        yield f"{count_of(status['lately_lost'], 'export')} lost in the last minute. None counts as fabric loss."
+        yield f"Exports lost in the last minute: {status['lately_lost']:,}. None counts as fabric loss."
     if exports["overflowed"]:
         yield (
             f"Since the start, {count_of(exports['overflowed'], 'datagram')} overflowed a socket's"
@@ -39,14 +39,15 @@ def _advice(status: dict[str, Any]) -> Iterator[str]:
             " or feedback.peers and feedback.key_file."
         )
     if status["counters"]["shed"].get("other_hosts_rows"):
-        yield "The controller hears only of this host's traffic. Set collector.credentials to report the rest."
+        yield "The controller hears only of this host's traffic; collector.credentials adds the rest."
 
 
 def print_status(status: dict[str, Any], *, show_all: bool) -> None:
     console, silent = make_console(), set(status["silent"])
     console.print(
         f"Collector {status['name']}, on {', '.join(status['listen'])}, "
-        f"following {count_of(status['queue_pairs'], 'QP')}. Controller: {status['controller'] or 'none set'}."
+        f"following {count_of(status['queue_pairs'], 'QP')}. "
+        f"Controller: {status['controller'] or 'none set'}."
     )
     console.print()
     exporters = sorted(
