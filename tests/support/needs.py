@@ -1,7 +1,9 @@
 """Marks for tests that need something that a fresh machine may lack."""
 
 import importlib.util
+import os
 import shutil
+import socket
 import sys
 from pathlib import Path
 
@@ -12,7 +14,9 @@ from hopsteer_sim.lab.namespaces import Namespaces, missing_requirements, run_to
 
 PROJECT = Path(__file__).parents[2]
 CAPTURES = PROJECT.parent / "shared/data/captures"
+HOSTS = PROJECT.parent / "shared/data/hosts"
 SIMREF = PROJECT.parent / "shared/data/simref"
+_WITH_SBIN = f"{os.environ.get('PATH', '')}:/usr/sbin:/sbin"
 
 
 def _lacking_for_the_lab():
@@ -31,8 +35,19 @@ def _lacking_for_the_lab():
     return []
 
 
+def _may_send_raw():
+    try:
+        socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW).close()
+    except OSError:
+        return False
+    return True
+
+
+raw_sockets = pytest.mark.skipif(not _may_send_raw(), reason="needs root or CAP_NET_RAW, for probes")
 simref = pytest.mark.skipif(not SIMREF.is_dir(), reason="needs the peer simulators' runs in ../shared/data")
 captures = pytest.mark.skipif(not CAPTURES.is_dir(), reason="needs the captures in ../shared/data")
+hosts = pytest.mark.skipif(not HOSTS.is_dir(), reason="needs the hosts' samples in ../shared/data")
+ethtool = pytest.mark.skipif(not shutil.which("ethtool", path=_WITH_SBIN), reason="needs ethtool")
 tshark = pytest.mark.skipif(not shutil.which("tshark"), reason="needs tshark and editcap")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 lab = pytest.mark.skipif(bool(_lacking := _lacking_for_the_lab()), reason=f"needs {', '.join(_lacking)}")
