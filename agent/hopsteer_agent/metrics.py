@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hopsteer_agent.collector.metrics import PREFIX, add_collector_metrics
+from hopsteer_agent.host.metrics import add_host_metrics
 from hopsteer_agent.steering.engine import Steering
 from hopsteer_proto.records import Stage
 from hopsteer_runtime.metrics import Scrape
@@ -32,6 +33,7 @@ async def scrape_agent(
     scrape.gauge("avoided_links", "Links that the controller says to avoid.", len(overview["avoided_links"]))
     scrape.durations("tick_seconds", "Time spent reading and deciding.", count=ticks, total_ns=ticks_ns)
     _add_counters(scrape, overview["counters"])
+    add_host_metrics(scrape, overview["host"])
     if overview["collector"]:
         add_collector_metrics(scrape.under(PREFIX), overview["collector"])
     await _add_queue_pairs(scrape, steering)

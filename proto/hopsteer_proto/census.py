@@ -1,10 +1,13 @@
 """What an agent's host is sending, and for whom. It is how the controller knows of jobs."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from hopsteer_telemetry import Path, QpKey
 
 MAX_COUNTED_QUEUE_PAIRS = 2048
+MAX_FOUND_GROUPS = 256
+MAX_SYMPTOMS = 16
 CENSUS_EVERY_REPORTS = 4
 
 
@@ -25,6 +28,26 @@ class CountedQp:
     unsteerable: str | None = None
     # Telemetry has never shown it, though probes to its peer come back stamped.
     is_only_probed: bool = False
+    # NAMESPACE/NAME, or the pod's UID.
+    pod: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FoundQps:
+    """Connected QPs that only the kernel has told of. It does not tell their peers, ports or rates."""
+
+    address: str
+    count: int
+    unsteerable: str
+    job: str | None = None
+    pod: str | None = None
+
+
+class Symptom(NamedTuple):
+    """What a NIC's counters say is wrong, such as "nic_loss" and "412 NAKs in 10 s"."""
+
+    kind: str
+    text: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +56,7 @@ class CountedNic:
 
     address: str
     packets_per_s: float | None = None
+    symptoms: tuple[Symptom, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,3 +66,4 @@ class Census:
     queue_pairs: tuple[CountedQp, ...]
     nics: tuple[CountedNic, ...] = ()
     omitted: int = 0
+    found: tuple[FoundQps, ...] = ()

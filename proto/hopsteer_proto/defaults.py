@@ -9,6 +9,12 @@ MAX_RULES = 1024
 MAX_LISTED_MOVES = 2000
 MAX_REASON_LENGTH = 256
 
+NO_TELEMETRY_ADVICE = (
+    "Have the switches stamp RoCEv2 (IFA, IOAM or HPCC) and export the stamps to a `hopsteer collector`, "
+    "which must reach this sender on UDP 7472. `hopsteer collector status` counts what it skipped. Traffic "
+    "that the receiver's kernel sees can instead keep its stamps, for the agent there to capture."
+)
+
 
 def check_pattern(text: str) -> str:
     """A host's name, a job's label, or a shell-style pattern for them."""

@@ -206,6 +206,7 @@ class Explanation:
     isolation_log: tuple[AuditRecord, ...] = ()
     next_steps: tuple[str, ...] = ()
     allocation: Allocation | None = None
+    symptoms: tuple[Concern, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,8 @@ from hopsteer_telemetry import Link
 def describe_evidence(evidence: Evidence, name: Callable[[Link], str] = str) -> str:
     place = " or ".join(map(name, evidence.links))
     if evidence.signal == "loss":
-        return f"{format_share(evidence.loss_ratio)} loss at {place}"
+        where = f"at {place}" if place else "by the NIC's counters"
+        return f"{format_share(evidence.loss_ratio)} loss {where}"
     if evidence.signal == "advice":
         return f"the controller has {' and '.join(map(name, evidence.links))} as faulty or isolated"
     if evidence.signal == "queue":

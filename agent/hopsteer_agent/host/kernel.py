@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from functools import partial
 
 from hopsteer_agent.host import jobs
 from hopsteer_agent.host.devices import Port, read_ports
-from hopsteer_agent.host.jobs import Owner, Pod
+from hopsteer_agent.host.jobs import Owner
 from hopsteer_agent.host.queue_pairs import DiscoveryError, KernelQp, Lister, list_queue_pairs
 from hopsteer_agent.host.settings import HostSettings
 from hopsteer_agent.host.threads import in_thread
@@ -23,13 +23,10 @@ class NotOwnedError(Exception):
 class Kernel:
     """`ports` is the latest inventory."""
 
-    def __init__(
-        self, settings: HostSettings, find_pod: Callable[[str], Pod | None] = jobs.pod_in_logs
-    ) -> None:
+    def __init__(self, settings: HostSettings) -> None:
         self.ports: list[Port] = []
         self.lister = Lister(partial(list_queue_pairs, settings.rdma_command))
         self._settings = settings
-        self._find_pod = find_pod
         self._ports_turn = asyncio.Lock()
         self._ports_read_s = -_PORTS_FRESH_S
         self._owner_turns = asyncio.Semaphore(_OWNERS_AT_ONCE)
@@ -46,8 +43,12 @@ class Kernel:
         return next((p for p in self.ports if device in (None, p.device) and p.gid_of(address)), None)
 
     async def owner_of(self, pid: int) -> Owner:
+        return (await self.owners_of([pid]))[pid]
+
+    async def owners_of(self, pids: Iterable[int]) -> dict[int, Owner]:
+        proc, pod_logs = self._settings.proc, self._settings.pod_logs
         async with self._owner_turns:
-            return await in_thread(partial(jobs.owner_of, pid, self._settings.proc, self._find_pod))
+            return await in_thread(lambda: {pid: jobs.owner_of(pid, proc, pod_logs) for pid in set(pids)})
 
     async def check_claim(
         self, pid: int, *, device: str, local_qp: int, remote_qp: int, src: str

@@ -20,7 +20,7 @@ class DiscoveryError(Exception):
 
 
 class KernelQp(NamedTuple):
-    """`pid` is that of the thread that made it. The kernel's own QPs have none, nor has a datagram QP a peer."""
+    """`pid` is that of the thread that made it. The kernel's QPs have none, and datagram QPs no peer."""
 
     device: str
     port: int | None
@@ -109,6 +109,7 @@ class Lister:
     """Lets any number of callers share the runs of the tool, one at a time."""
 
     def __init__(self, read: Callable[[], Listing] = list_queue_pairs) -> None:
+        self.latest = Listing({})  # the last that was read without error
         self._read = read
         self._turn = asyncio.Lock()
         self._started_ns = -1
@@ -123,7 +124,7 @@ class Lister:
                 await asyncio.sleep(max(0.0, self._free_at_s - time.monotonic()))
                 started_ns = time.monotonic_ns()
                 try:
-                    self._latest = await in_thread(self._read)
+                    self._latest = self.latest = await in_thread(self._read)
                 except DiscoveryError as error:
                     self._latest = error
                 took_s = (time.monotonic_ns() - started_ns) / 1e9

@@ -1,4 +1,4 @@
-"""The `[host]` table of the agent's settings. docs/agent.md explains each."""
+"""The `[host]` table of the agent's settings. docs/counters.md explains each."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from hopsteer_runtime.settings import FilePath, Settings
 class HostSettings(Settings):
     sysfs: FilePath = RDMA_SYSFS
     proc: FilePath = Path("/proc")
+    pod_logs: FilePath = Path("/var/log/pods")
     rdma_command: str = Field(default="rdma", pattern=r"^[^\x00]+$")
     counters_every_ms: int = Field(default=500, ge=10, le=2000)
     discover_every_ms: int = Field(default=5000, ge=50, le=600_000)
-    pods_from_api: bool = False

@@ -11,6 +11,17 @@ _Result = TypeVar("_Result")
 
 async def in_thread(read: Callable[[], _Result]) -> _Result:
     """Unlike `asyncio.to_thread`, a read that never returns holds up neither other reads nor the exit."""
+    return await asyncio.wrap_future(_start(read))
+
+
+def within(seconds: float, read: Callable[[], _Result]) -> _Result | None:
+    try:
+        return _start(read).result(seconds)
+    except TimeoutError:
+        return None
+
+
+def _start(read: Callable[[], _Result]) -> Future[_Result]:
     future: Future[_Result] = Future()
 
     def run() -> None:
@@ -21,4 +32,4 @@ async def in_thread(read: Callable[[], _Result]) -> _Result:
                 future.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(future)
+    return future

@@ -6,7 +6,7 @@ import time
 
 from hopsteer_agent.receiver import HOUSEKEEPING_S, Receiver
 from hopsteer_agent.settings import AgentSettings
-from hopsteer_agent.sources.packet_ring import PacketRing
+from hopsteer_agent.sources.packet_ring import NotPermittedError, PacketRing
 from hopsteer_telemetry import QpSummary
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,13 @@ class HostCapture:
             summaries_per_s=settings.feedback.summaries_per_s,
             tick_ms=settings.tick_ms,
         )
-        self._ring = _open_ring(settings) if settings.capture.enabled else None
+        try:
+            self._ring = _open_ring(settings) if settings.capture.enabled else None
+        except NotPermittedError:
+            if "enabled" in settings.capture.model_fields_set:
+                raise
+            log.warning("with no CAP_NET_RAW this agent captures nothing; counters and feedback still work")
+            self._ring = None
 
     @property
     def counters(self) -> dict[str, dict[str, int]]:

@@ -20,6 +20,10 @@ _BLOCK_BYTES = 32 * 1024
 _BLOCK_TIMEOUT_MS = 4
 
 
+class NotPermittedError(HopsteerError):
+    """The process lacks CAP_NET_RAW."""
+
+
 class PacketRing:
     def __init__(
         self, *, interfaces: Sequence[str], ifa_protocol: int, snap_bytes: int, ring_bytes: int
@@ -93,6 +97,6 @@ def _open_packet_socket() -> socket.socket:
     try:
         return socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, socket.htons(_ETH_P_ALL))
     except PermissionError:
-        raise HopsteerError(
+        raise NotPermittedError(
             "live capture needs root or CAP_NET_RAW; pass --no-capture to run without it"
         ) from None

@@ -79,9 +79,9 @@ class CounterWatch:
             return None
         return Change(since_ns, *counts, latest_ns, max(0, counters.packets - latest_packets))
 
-    def forget(self, qp: QpKey) -> None:
-        self._last.pop(qp, None)
-        self._latest.pop(qp, None)
+    def forget(self, sender: QpKey | str) -> None:
+        self._last.pop(sender, None)
+        self._latest.pop(sender, None)
 
 
 def starved_route(senders: list[QpEntry]) -> Route | None:

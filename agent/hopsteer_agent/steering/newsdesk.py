@@ -1,6 +1,6 @@
 """Gathers what only this sender can know, for the controller's diagnosis."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from hopsteer_agent.steering.counters import NicCounters
@@ -54,6 +54,8 @@ class Newsdesk:
         self._shared: dict[tuple[PathUse, ...], _Shared] = {}
         self._stalls: dict[tuple[QpKey, Path], tuple[int, bool]] = {}
         self._counted_ns = 0
+        # On a real host, the kernel has more to tell.
+        self.amend_census: Callable[[Census, int], Census] = lambda census, _: census
 
     def note_counters(self, counters: NicCounters, now_ns: int) -> None:
         if not isinstance(counters.sender, str):
@@ -123,7 +125,7 @@ class Newsdesk:
         counted = tuple(_counted(entry, since_ns, now_ns) for entry in entries[:MAX_COUNTED_QUEUE_PAIRS])
         for entry in entries:
             entry.uncounted_bytes = 0.0
-        return Census(
+        census = Census(
             queue_pairs=counted,
             nics=tuple(
                 CountedNic(address=address, packets_per_s=self._packets_per_s(address))
@@ -131,6 +133,7 @@ class Newsdesk:
             ),
             omitted=max(0, len(entries) - MAX_COUNTED_QUEUE_PAIRS),
         )
+        return self.amend_census(census, now_ns)
 
     def _packets_per_s(self, address: str) -> float | None:
         if (nic := self._nics.get(address)) is None:
@@ -165,6 +168,7 @@ def _counted(entry: QpEntry, since_ns: int, now_ns: int) -> CountedQp:
     return CountedQp(
         qp=entry.qp,
         job=entry.job,
+        pod=entry.pod,
         udp_sport=entry.udp_sport,
         path=entry.route.path if entry.route else (),
         rate_bps=None if entry.seen_ns is None else rate_bps,

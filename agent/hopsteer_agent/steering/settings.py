@@ -20,4 +20,6 @@ class PolicySettings(Settings):
     idle_wait_ms: int = Field(default=1000, ge=0, le=600_000)
     moves_per_s: float = Field(default=20, gt=0, le=10_000)
     probes_per_s: float = Field(default=500, ge=0, le=10_000)
+    blind_rehash: bool = False
+    blind_window_ms: int = Field(default=1000, ge=10, le=10_000)
     path_lifetime_s: int = Field(default=60, ge=1, le=86_400)

@@ -4,6 +4,7 @@ from typing import Any
 
 from rich.text import Text
 
+from hopsteer.views.host_ports import print_host
 from hopsteer.views.paths import format_path
 from hopsteer.views.rules import describe_scope
 from hopsteer.views.tables import Cell, make_console, print_table
@@ -75,6 +76,8 @@ def print_status(status: dict[str, Any], *, show_all: bool) -> None:
             f"These are the worst {_MAX_ROWS}; --all lists the other {len(queue_pairs) - _MAX_ROWS:,}."
         )
     console.print()
+    if host := status.get("host"):
+        print_host(console, host, show_all=show_all)
     for group, counters in status["counters"].items():
         if text := ", ".join(
             f"{name} {count:,}" for name, count in counters.items() if count or group == "capture"

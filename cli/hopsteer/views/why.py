@@ -178,6 +178,8 @@ def _lines(answer: Explanation, most: int, *, with_bars: bool) -> Iterator[Line]
     if answer.kind != "job" and not (answer.incidents and told.issuperset(answer.jobs)):
         yield Line("Jobs on it", listed(answer.jobs, 2 * most + 1) or "none known")
     yield from _link_lines(answer, most)
+    for symptom in answer.symptoms[:most]:
+        yield Line("Counters", concern_text(symptom, min(most, 2)), "yellow")
     yield from _steering_lines(answer.steering, most, has_incident=bool(answer.incidents))
     yield from _isolation_lines(answer, most)
     if answer.rates:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from hopsteer_controller.fleet import MAX_NIC_ADDRESSES
-from hopsteer_proto.census import MAX_COUNTED_QUEUE_PAIRS, Census
+from hopsteer_proto.census import MAX_COUNTED_QUEUE_PAIRS, MAX_FOUND_GROUPS, MAX_SYMPTOMS, Census
 from hopsteer_proto.collectors import MAX_NAMED_EXPORTERS, CollectorHealth
 from hopsteer_proto.columns import MalformedReportError
 from hopsteer_proto.inquiry import MAX_NEWS_ITEMS, MAX_SHARING_PATHS, HostNews, PathUse
@@ -32,6 +32,8 @@ _LARGEST_FIGURE = 1e18
 MAX_PACKETS_PER_MESSAGE = 1 << 36
 _PACKET_COLUMNS = ("packets", "requests", "psn_advance", "lost", "gaps", "samples")
 _LONGEST_AGE_NS = 1 << 56
+# As many as an agent lists.
+_MAX_FOUND_QUEUE_PAIRS = 131_072
 _MAX_SWITCH_ID = (1 << 56) - 1
 
 _is_canonical = lru_cache(maxsize=1 << 17)(is_canonical_ip)
@@ -90,11 +92,16 @@ def checked_census(message: pb.Census, speaks_for: IsOwn) -> tuple[Census, int]:
         raise MalformedReportError(
             f"a census may have {MAX_COUNTED_QUEUE_PAIRS} QPs and {MAX_NIC_ADDRESSES} NICs at most"
         )
+    if len(message.found) > MAX_FOUND_GROUPS or any(len(nic.symptoms) > MAX_SYMPTOMS for nic in message.nics):
+        raise MalformedReportError(
+            f"a census may have {MAX_FOUND_GROUPS} groups of found QPs, and {MAX_SYMPTOMS} symptoms to a NIC"
+        )
     if any(len(item.path) > MAX_HOPS for item in message.queue_pairs):
         raise MalformedReportError(f"a census has a path of more than {MAX_HOPS} links")
     census = from_message(Census, message)
     _check_census(census)
     sources = {item.qp.src for item in census.queue_pairs} | {nic.address for nic in census.nics}
+    sources.update(group.address for group in census.found)
     foreign = {address for address in sources if not speaks_for(address)}
     if not foreign:
         return census, 0
@@ -102,8 +109,10 @@ def checked_census(message: pb.Census, speaks_for: IsOwn) -> tuple[Census, int]:
         census,
         queue_pairs=tuple(item for item in census.queue_pairs if item.qp.src not in foreign),
         nics=tuple(nic for nic in census.nics if nic.address not in foreign),
+        found=tuple(group for group in census.found if group.address not in foreign),
     )
-    return own, len(census.queue_pairs) + len(census.nics) - len(own.queue_pairs) - len(own.nics)
+    before, after = (len(each.queue_pairs) + len(each.nics) + len(each.found) for each in (census, own))
+    return own, before - after
 
 
 def checked_news(message: pb.HostNews, speaks_for: IsOwn) -> tuple[HostNews, int]:
@@ -148,8 +157,12 @@ def _check_news(news: HostNews) -> None:
 
 def _check_census(census: Census) -> None:
     items, what = census.queue_pairs, "a census"
-    texts = [text for item in items for text in (item.job, item.unsteerable)]
-    _check_places(what, [PathUse(i.qp, i.path) for i in items], [nic.address for nic in census.nics], texts)
+    texts = [text for item in items for text in (item.job, item.pod, item.unsteerable)]
+    texts += [text for group in census.found for text in (group.job, group.pod, group.unsteerable)]
+    texts += [text for nic in census.nics for symptom in nic.symptoms for text in symptom]
+    addresses = [nic.address for nic in census.nics] + [group.address for group in census.found]
+    _check_places(what, [PathUse(i.qp, i.path) for i in items], addresses, texts)
+    _check_range(what, "count", [sum(group.count for group in census.found)], _MAX_FOUND_QUEUE_PAIRS)
     _check_range(what, "rate_bps", [item.rate_bps for item in items], _LARGEST_FIGURE)
     _check_range(what, "packets_per_s", [nic.packets_per_s for nic in census.nics], _LARGEST_FIGURE)
     _check_range(what, "seen_ago_ns", [item.seen_ago_ns for item in items], _LONGEST_AGE_NS)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from hopsteer_controller.history.samples import MAX_EXAMPLES, Group
+from hopsteer_proto.defaults import NO_TELEMETRY_ADVICE
 from hopsteer_proto.insight import Concern
 from hopsteer_runtime.units import count_of
 
@@ -11,9 +12,7 @@ _WORDS = {
     "no_telemetry": (
         "NIC",
         "Traffic but no telemetry on {}",
-        "Have the switches stamp RoCEv2 (IFA, IOAM or HPCC) and leave the stamps on up to the receiver. "
-        "Its agent needs the right capture.interfaces and [telemetry] settings, and UDP 7472 open to the "
-        "sender; `hopsteer agent status` there counts what it skipped.",
+        NO_TELEMETRY_ADVICE,
     ),
     "agent_gone": (
         "agent",
@@ -38,7 +37,7 @@ _WORDS = {
     "exporter_silent": (
         "exporter",
         "{} silent",
-        "An idle switch may export nothing. Otherwise check its export settings and its route to the collector.",
+        "An idle switch may export nothing. Otherwise check its export settings and route to the collector.",
     ),
     "exporter_unlisted": (
         "sender",
@@ -79,7 +78,7 @@ _WORDS = {
     "no_counters": (
         "NIC",
         "{} with no counters, so loss under sampling is unseen but by probes",
-        "Let the agent read the NIC's counters, or stamp every packet.",
+        "`hopsteer doctor` there says why the NIC's counters cannot be read. Or stamp every packet.",
     ),
     "uncounted": ("QP", "{} left out of a full census", "Only each host's busiest QPs are joined to jobs."),
     "shared_token": (
@@ -116,7 +115,7 @@ def unsteerable(groups: Iterable[Group]) -> tuple[Concern, ...]:
             count=size,
             text=f"{count_of(size, 'QP')} cannot be steered: {reason}",
             examples=examples,
-            advice="Only its owner can move a QP, so the job must register it with the agent."
+            advice="Only its owner can move a QP, so the job must register it: start it with `hopsteer run`."
             if "regist" in reason
             else "",
         )

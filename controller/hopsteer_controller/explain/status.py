@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-from hopsteer_controller.explain import concerns
+from hopsteer_controller.explain import concerns, symptoms
 from hopsteer_controller.explain.collectors import collector_groups
 from hopsteer_controller.history.roster import silence_of
 from hopsteer_controller.history.samples import MAX_EXAMPLES, Group, Sample
@@ -57,7 +57,8 @@ def list_concerns(
         *_refusals([*agents, *(collector for collector in collectors if not collector.in_agent)]),
         *concerns.named("shared_token", sharing_token),
     ]
-    return concerns.blind_spots(groups) + concerns.unsteerable(fleet.unsteerable)
+    limits = concerns.blind_spots(groups) + concerns.unsteerable(fleet.unsteerable)
+    return symptoms.in_words(fleet.symptoms) + limits
 
 
 def _refusals(agents: Sequence[AgentStatus | CollectorStatus]) -> list[Group]:

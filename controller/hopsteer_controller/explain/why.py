@@ -4,13 +4,13 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from hopsteer_controller.explain import coverage, steering
+from hopsteer_controller.explain import coverage, steering, symptoms
 from hopsteer_controller.explain.selection import About, brief, gravity
 from hopsteer_controller.explain.window import Window
 from hopsteer_controller.history.chronicle import Life
-from hopsteer_controller.history.samples import Sample
+from hopsteer_controller.history.samples import Sample, largest
 from hopsteer_proto.incident_text import CAUSES, dead_switch_of, place_of, places_of
-from hopsteer_proto.insight import Allocation, Ending, Explanation, Incident, Steering, Verdict
+from hopsteer_proto.insight import Allocation, Concern, Ending, Explanation, Incident, Steering, Verdict
 from hopsteer_proto.isolations import AuditRecord, Isolation
 from hopsteer_proto.records import Cause, Health, LinkChange, LinkStatus, Move
 from hopsteer_runtime.units import SECOND_NS, count_of, format_duration
@@ -107,7 +107,12 @@ def explain(facts: Facts) -> Explanation:
         isolation_log=tuple(facts.isolation_log[:_MAX_LISTED]),
         next_steps=(*steps, *_about_labels(facts)),
         allocation=facts.allocation,
+        symptoms=_symptoms(facts),
     )
+
+
+def _symptoms(facts: Facts) -> tuple[Concern, ...]:
+    return symptoms.in_words(largest(group for sample in facts.samples for group in sample.symptoms))
 
 
 def _urgency(about: About, is_going_on: bool, incident: Incident) -> tuple[object, ...]:
@@ -122,7 +127,7 @@ def _calm_ns(facts: Facts, ended_ns: int) -> int:
     if facts.sight or facts.trouble or calm.until_ns < facts.now_ns or calm.since_ns >= calm.until_ns:
         return 0
     samples = [sample for sample in facts.samples if sample.last_ns > calm.since_ns]
-    is_troubled = any(sample.lost >= _LEAST_LOSS for sample in samples) or any(
+    is_troubled = any(sample.lost >= _LEAST_LOSS or sample.symptoms for sample in samples) or any(
         move.time_ns > calm.since_ns and move.evidence and move.evidence.signal != "plan"
         for move in facts.moves
     )
@@ -181,6 +186,8 @@ def _acquit(facts: Facts, sight: coverage.Sight, moved: Steering) -> tuple[Verdi
         return Verdict.CONGESTION, f"Congestion: agents met some on {about}, too brief to make an incident."
     if status := _congested(facts):
         return Verdict.CONGESTION, f"Congestion: {status.name or status.link} has a queue ({status.reason})."
+    if found := _symptoms(facts):
+        return symptoms.verdict_of(found[0], about)
     doubt = facts.trouble or (f"no QP is known to be of {about}" if about.nodes else sight.doubt)
     if life and not facts.samples and not window.meets(life.first_ns, life.last_ns):
         doubt = facts.trouble or f"{about} was not known to be running in this time"
@@ -243,7 +250,10 @@ def _about_labels(facts: Facts) -> Iterator[str]:
 
 
 def _further(facts: Facts, verdict: Verdict, sight: coverage.Sight) -> Iterator[str]:
-    if verdict is Verdict.UNLOCATED_LOSS:
+    if found := _symptoms(facts):
+        yield found[0].advice
+        yield from (spot.advice for spot in sight.coverage.blind_spots if spot.kind == "no_telemetry")
+    elif verdict is Verdict.UNLOCATED_LOSS:
         yield "Let the agents probe, so that the loss can be placed, and ask again."
     elif verdict is Verdict.NO_NETWORK_EVIDENCE and facts.about.kind in ("job", "host"):
         yield f"Look {_BEYOND}"

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import chain, islice
 
 from hopsteer_controller.history.shelf import Archive, Shelf
-from hopsteer_proto.census import Census, CountedQp
+from hopsteer_proto.census import Census, CountedQp, FoundQps
 from hopsteer_proto.insight import Allocation
 from hopsteer_proto.schedulers import SchedulerJob
 from hopsteer_runtime.units import SECOND_NS
@@ -65,6 +65,8 @@ class Allocations:
         self, host: str, census: Census, host_at: Callable[[str], str | None], now_ns: int
     ) -> Census:
         """Gives a QP with no label to the job that holds both its ends, if just one does."""
+        if census.found or any(counted.pod for counted in census.queue_pairs):
+            census = self._by_process(host, census)
         if not (tenants := self._by_node.get(host)) or all(counted.job for counted in census.queue_pairs):
             return census
 
@@ -84,6 +86,23 @@ class Allocations:
             )
 
         return replace(census, queue_pairs=tuple(map(claim, census.queue_pairs)))
+
+    def _by_process(self, host: str, census: Census) -> Census:
+        """A pod is the job's that it is named after, or the only one's of its namespace, or else its own."""
+        jobs = [tenant.record.job for tenant in self._by_node.get(host, ())]
+
+        @cache
+        def job_of(pod: str) -> str:
+            beside = [job for job in jobs if job.partition("/")[0] == pod.partition("/")[0] or "/" not in pod]
+            named = [job for job in beside if f"{pod}-".startswith(f"{job}-")]
+            return max(named, key=len, default=beside[0] if len(beside) == 1 else pod)
+
+        def claim(group: FoundQps) -> FoundQps:
+            only = jobs[0] if len(jobs) == 1 else None
+            return group if group.job else replace(group, job=job_of(group.pod) if group.pod else only)
+
+        queue_pairs = (c if c.job or not c.pod else replace(c, job=job_of(c.pod)) for c in census.queue_pairs)
+        return replace(census, queue_pairs=tuple(queue_pairs), found=tuple(map(claim, census.found)))
 
     def take(self, scheduler: str, jobs: Sequence[SchedulerJob], now_ns: int) -> None:
         """`jobs` are all that it runs, so any other has ended."""

@@ -194,6 +194,8 @@ class Chronicle:
         last = samples[-1]
         if (last.last_ns, last.is_good, last.jobs) != (later.first_ns, later.is_good, later.jobs):
             return False
+        if bool(last.symptoms) != bool(later.symptoms):
+            return False
         low, high = sorted((last.rate_bps or 0, later.rate_bps or 0))
         # A bursty job must not spend the chapter's samples on its bursts.
         step = _RATE_STEP if len(samples) < _MAX_SAMPLES[kind] // 3 else _LARGE_RATE_STEP

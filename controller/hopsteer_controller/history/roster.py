@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from hopsteer_controller.diagnosis.diagnoser import UNKNOWN_AFTER_NS
 from hopsteer_controller.history.samples import Group, Sample, joined
-from hopsteer_proto.census import Census, CountedQp
+from hopsteer_proto.census import Census, CountedQp, FoundQps, Symptom
 from hopsteer_proto.nic_links import nic_end, whole_path
 from hopsteer_proto.records import AgentStatus
 from hopsteer_runtime.units import SECOND_NS
@@ -54,6 +54,7 @@ class Host:
     unshown: dict[str, tuple[int, float]] = field(default_factory=dict)
     dark_nics: tuple[str, ...] = ()
     uncounted_nics: tuple[str, ...] = ()
+    symptoms: tuple[tuple[str, Symptom], ...] = ()
     omitted: int = 0
 
 
@@ -100,12 +101,18 @@ class Roster:
         room = max(0, MAX_QUEUE_PAIRS - self._queue_pairs + len(before.jobs))
         for counted in census.queue_pairs[:room]:
             job = counted.job or NO_JOB
-            if job in by_job or (
-                len(by_job) < MAX_JOBS_PER_HOST and (job in self.jobs or len(self.jobs) < MAX_JOBS)
-            ):
+            if job in by_job or self._has_room(job, by_job):
                 by_job[job].append(counted)
                 host.jobs[counted.qp] = job
         dropped = len(census.queue_pairs) - sum(map(len, by_job.values()))
+        found: dict[str, list[FoundQps]] = {}
+        for group in census.found:
+            if (job := group.job or NO_JOB) in by_job or self._has_room(job, by_job):
+                by_job.setdefault(job, [])
+                found.setdefault(job, []).append(group)
+            else:
+                dropped += group.count
+        host.symptoms = tuple((nic.address, symptom) for nic in census.nics for symptom in nic.symptoms)
         host.omitted, self.shed = census.omitted + dropped, self.shed + dropped
         shown = {counted.qp.src for counted in census.queue_pairs if _is_seen(counted)}
         idle = self._judge_nics(census, shown, before, host)
@@ -115,7 +122,20 @@ class Roster:
             share.unsteerable = _unsteerable(
                 c for c in queue_pairs if job or (c.rate_bps and not before.jobs.get(c.qp))
             )
+            for group in found.get(job, ()):
+                self._add_found(share, group, idle, now_ns)
         self._replace(name, before, host, is_lost=False)
+
+    def _has_room(self, job: str, jobs_of_host: Collection[str]) -> bool:
+        return len(jobs_of_host) < MAX_JOBS_PER_HOST and (job in self.jobs or len(self.jobs) < MAX_JOBS)
+
+    def _add_found(self, share: Share, group: FoundQps, idle: set[str], now_ns: int) -> None:
+        """Where telemetry works, a QP that it has never shown is idle, or only receives."""
+        is_quiet = share.seen > 0 or group.address in idle or self._is_reached(group.address, now_ns)
+        share.queue_pairs += group.count
+        share.quiet += group.count * is_quiet
+        share.nics |= {group.address}
+        share.unsteerable += (Group(group.unsteerable, group.count, (f"{group.count} on {group.address}",)),)
 
     def forget_silent(self, now_ns: int) -> None:
         while self.hosts and now_ns - next(iter(self.hosts.values())).heard_ns > FORGET_AFTER_NS:
@@ -145,6 +165,15 @@ class Roster:
             if name and (any(map(job.links.__contains__, links)) or (hosts and job.hosts() & {*hosts}))
         )
 
+    def count_symptoms(self, now_ns: int) -> Counter[str]:
+        """NICs by kind, on the hosts whose agents are heard."""
+        return Counter(
+            kind
+            for name, host in self.hosts.items()
+            if (host.symptoms or host.dark_nics) and not self._silence_of(name, now_ns)
+            for kind in [s.kind for _, s in host.symptoms] + ["no_telemetry"] * len(host.dark_nics)
+        )
+
     def sample_job(self, name: str, first_ns: int, now_ns: int) -> Sample:
         job = self.jobs[name]
         return self._sample([*job.shares.items()], job.hosts(), first_ns, now_ns)
@@ -167,6 +196,7 @@ class Roster:
     ) -> Sample:
         """With `whole`, every NIC of the hosts counts, and not only those that the shares use."""
         blind, silent, nics = [], set(), {nic for _, share in shares for nic in share.nics}
+        symptoms = []
         for name in sorted(hosts):
             host = self.hosts.get(name)
             if reason := self._silence_of(name, now_ns) or (None if host else "no_census"):
@@ -178,6 +208,11 @@ class Roster:
                         Group(reason, 1, (f"{name} {n}",)) for n in found if whole is not None or n in nics
                     ]
                 blind += [Group("uncounted", host.omitted, (name,))] * bool(host.omitted)
+                symptoms += [
+                    Group(kind, 1, (f"{name} {address} ({text})",))
+                    for address, (kind, text) in host.symptoms
+                    if whole is not None or address in nics
+                ]
         heard = [share for name, share in shares if name not in silent]
         count, seen = sum(share.queue_pairs for _, share in shares), sum(share.seen for share in heard)
         quiet = sum(
@@ -202,6 +237,7 @@ class Roster:
             if whole and whole in self.hosts
             else (),
             blind=joined(blind),
+            symptoms=joined(symptoms),
             unsteerable=joined(group for _, share in shares for group in share.unsteerable),
         )
 

@@ -55,6 +55,7 @@ class Sample:
     jobs: tuple[str, ...] = ()
     blind: tuple[Group, ...] = ()
     unsteerable: tuple[Group, ...] = ()
+    symptoms: tuple[Group, ...] = ()
 
     @property
     def is_good(self) -> bool | None:
@@ -77,4 +78,5 @@ class Sample:
             lost=max(self.lost, later.lost),
             jobs=later.jobs if later.jobs == self.jobs else tuple(sorted({*self.jobs, *later.jobs}))[:64],
             blind=later.blind if later.blind == self.blind else largest(self.blind + later.blind),
+            symptoms=largest(self.symptoms + later.symptoms) if later.symptoms else self.symptoms,
         )

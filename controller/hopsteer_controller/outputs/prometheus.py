@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from itertools import takewhile
 
+from hopsteer_controller.explain import symptoms
 from hopsteer_controller.gauges.records import Rollup
 from hopsteer_controller.server.state import State
 from hopsteer_proto.gauges import FleetFigures, Load, OwnFigures
@@ -19,6 +20,7 @@ def scrape_controller(state: State, rollup: Rollup) -> bytes:
     _add_fleet(scrape, rollup.fleet)
     _add_tiers(scrape, rollup.tiers)
     _add_faulty_links(scrape, rollup)
+    _add_nics(scrape, state)
     _add_own(scrape, rollup.fleet.controller)
     _add_outputs(scrape, state)
     return scrape.text()
@@ -59,6 +61,12 @@ def _add_faulty_links(scrape: Scrape, rollup: Rollup) -> None:
     scrape.gauge("link_faulty", "1 for each of the worst failed or degraded links.", faulty, "link", "health")
     losses = {link.subject: link.load.loss_ratio for link in links}
     scrape.gauge("link_loss_ratio", "The share of packets that a faulty link loses.", losses, "link")
+
+
+def _add_nics(scrape: Scrape, state: State) -> None:
+    kinds = state.history.roster.count_symptoms(state.clock_ns())
+    counts = {kind: kinds[kind] for kind in (*symptoms.KINDS, "no_telemetry")}
+    scrape.gauge("nic_symptoms", "NICs whose own counters show trouble.", counts, "kind")
 
 
 def _add_own(scrape: Scrape, own: OwnFigures) -> None:

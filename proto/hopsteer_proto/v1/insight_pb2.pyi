@@ -552,6 +552,7 @@ class Explanation(_message.Message):
     ISOLATION_LOG_FIELD_NUMBER: _builtins.int
     NEXT_STEPS_FIELD_NUMBER: _builtins.int
     ALLOCATION_FIELD_NUMBER: _builtins.int
+    SYMPTOMS_FIELD_NUMBER: _builtins.int
     kind: _builtins.str
     """"job", "host", "switch" or "link"."""
     subject: _builtins.str
@@ -595,6 +596,10 @@ class Explanation(_message.Message):
     def allocation(self) -> Global___Allocation:
         """Of a job that a scheduler reported."""
 
+    @_builtins.property
+    def symptoms(self) -> _containers.RepeatedCompositeFieldContainer[Global___Concern]:
+        """What the counters of its NICs said was wrong, each kind at its widest."""
+
     def __init__(
         self,
         *,
@@ -620,10 +625,11 @@ class Explanation(_message.Message):
         isolation_log: _abc.Iterable[_isolation_pb2.AuditRecord] | None = ...,
         next_steps: _abc.Iterable[_builtins.str] | None = ...,
         allocation: Global___Allocation | None = ...,
+        symptoms: _abc.Iterable[Global___Concern] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_first_seen_ns", b"_first_seen_ns", "_last_seen_ns", b"_last_seen_ns", "_state", b"_state", "allocation", b"allocation", "coverage", b"coverage", "first_seen_ns", b"first_seen_ns", "last_seen_ns", b"last_seen_ns", "state", b"state", "steering", b"steering"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first_seen_ns", b"_first_seen_ns", "_last_seen_ns", b"_last_seen_ns", "_state", b"_state", "allocation", b"allocation", "coverage", b"coverage", "earlier_incidents", b"earlier_incidents", "first_seen_ns", b"first_seen_ns", "incident_count", b"incident_count", "incidents", b"incidents", "isolation_log", b"isolation_log", "isolations", b"isolations", "jobs", b"jobs", "kind", b"kind", "last_seen_ns", b"last_seen_ns", "link_changes", b"link_changes", "links", b"links", "next_steps", b"next_steps", "rates", b"rates", "since_ns", b"since_ns", "state", b"state", "steering", b"steering", "subject", b"subject", "summary", b"summary", "until_ns", b"until_ns", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_first_seen_ns", b"_first_seen_ns", "_last_seen_ns", b"_last_seen_ns", "_state", b"_state", "allocation", b"allocation", "coverage", b"coverage", "earlier_incidents", b"earlier_incidents", "first_seen_ns", b"first_seen_ns", "incident_count", b"incident_count", "incidents", b"incidents", "isolation_log", b"isolation_log", "isolations", b"isolations", "jobs", b"jobs", "kind", b"kind", "last_seen_ns", b"last_seen_ns", "link_changes", b"link_changes", "links", b"links", "next_steps", b"next_steps", "rates", b"rates", "since_ns", b"since_ns", "state", b"state", "steering", b"steering", "subject", b"subject", "summary", b"summary", "symptoms", b"symptoms", "until_ns", b"until_ns", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__first_seen_ns: _TypeAlias = _typing.Literal["first_seen_ns"]  # noqa: Y015
     _WhichOneofArgType__first_seen_ns: _TypeAlias = _typing.Literal["_first_seen_ns", b"_first_seen_ns"]  # noqa: Y015

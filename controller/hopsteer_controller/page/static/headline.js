@@ -12,7 +12,9 @@ const ENOUGH_COVERAGE = 0.9;
 const NOT_BLIND = ["shared_token", "unsteerable"];
 const HIDE_HOSTS = ["no_telemetry", "no_agent", "agent_gone", "agent_stale", "agent_awaited"];
 
-const blindSpots = (status) => status.concerns.filter(({ kind }) => !NOT_BLIND.includes(kind));
+const isSymptom = ({ kind }) => kind.startsWith("nic_");
+const blindSpots = (status) =>
+  status.concerns.filter((concern) => !NOT_BLIND.includes(concern.kind) && !isSymptom(concern));
 
 function coverageOf(status) {
   const busy = status.queue_pairs - status.queue_pairs_idle;
@@ -32,6 +34,8 @@ export function verdictOf(status) {
   const troubled = ["failed", "degraded", "congested"].filter((health) => status.links[health]);
   if (troubled.length)
     return { state: troubled[0], title: "Links in trouble", text: tallyText(status.links, troubled) };
+  const symptom = status.concerns.find(isSymptom);
+  if (symptom) return { state: "congested", title: "NICs in trouble", text: symptom.text };
   const unseen = (title, text) => ({ state: "unknown", title, text });
   if (!status.agents.fresh) return unseen("Nothing can be seen", "no agent is reporting");
   if (!status.links_seen) return unseen("No telemetry", "none has crossed a link in 10 s");

@@ -61,7 +61,7 @@ export function evidenceText({ evidence, from_path }) {
     link;
   const place = evidence.links.map((link) => arrows(linkName(named(link)))).join(" or ");
   const texts = {
-    loss: `${share(evidence.loss_ratio)} loss at ${place}`,
+    loss: `${share(evidence.loss_ratio)} loss ${place ? `at ${place}` : "by the NIC's counters"}`,
     advice: `told to avoid ${place}`,
     queue: `${bytes(evidence.backlog_bytes)} queued at ${place}`,
     plan: place && `to leave ${place}`,
