@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hopsteer_agent.host.files import names_in, read_bytes, text_of
 
+PROC = Path("/proc")
 MAX_LABEL_LENGTH = 128
 
 _MOST_BYTES = 1 << 20
