@@ -35,7 +35,7 @@ def owner_of(pid: int, proc: Path, pod_logs: Path) -> Owner:
     return Owner(_first_usable(labels), _first_usable((_pod_name(uid, pod_logs), uid)) if uid else None)
 
 
-def is_thread_of(thread: int, pid: int, proc: Path) -> bool:
+def is_thread_of(thread: int, pid: int, proc: Path = PROC) -> bool:
     return thread == pid or text_of(proc / str(pid) / "task" / str(thread) / "stat") is not None
 
 
