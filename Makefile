@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-COMPILED := $(shell find */hopsteer_* -name '*.pyx' -o -name '*.pxd')
+COMPILED := $(shell find */hopsteer_* -name '*.pyx' -o -name '*.pxd') $(wildcard agent/verbs_shim/*.*)
 
 .PHONY: install demo test test-rxe lint check stubs clean
 

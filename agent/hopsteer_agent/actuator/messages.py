@@ -9,10 +9,14 @@ from hopsteer_runtime.addresses import canonical_ip
 from hopsteer_runtime.settings import PRINTABLE
 from hopsteer_telemetry import PROBE_QP, QpKey
 
+_Job = Annotated[str, Field(max_length=128), PRINTABLE]
+
 
 class Hello(BaseModel):
     type: Literal["hello"]
     version: int
+    verbs: bool = False
+    job: _Job | None = None
 
 
 class _AboutQp(BaseModel):
@@ -29,8 +33,16 @@ class Register(_AboutQp):
     type: Literal["register"]
     udp_sport: int = Field(ge=1, le=65_535)
     local_qp: int | None = Field(default=None, ge=0, lt=1 << 24)
-    job: Annotated[str, Field(max_length=128), PRINTABLE] | None = None
+    job: _Job | None = None
     announces_idle: bool = False
+
+
+class RegisterVerbs(_AboutQp):
+    type: Literal["register_verbs"]
+    udp_sport: int = Field(ge=1, le=65_535)
+    device: Annotated[str, Field(min_length=1, max_length=64), PRINTABLE]
+    local_qp: int = Field(ge=0, lt=1 << 24)
+    mover: str | None = Field(default=None, pattern="^[a-z0-9_]{1,32}$")
 
 
 class Unregister(_AboutQp):
@@ -49,7 +61,7 @@ class Acknowledge(_AboutQp):
 
 
 _QP_KEY = TypeAdapter(QpKey)
-JobMessage = Hello | Register | Unregister | Idle | Acknowledge
+JobMessage = Hello | Register | RegisterVerbs | Unregister | Idle | Acknowledge
 JOB_MESSAGE: TypeAdapter[JobMessage] = TypeAdapter(Annotated[JobMessage, Field(discriminator="type")])
 
 
