@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import shutil
+import subprocess
 import socket
 import sys
 from pathlib import Path
@@ -55,3 +56,17 @@ protoc = pytest.mark.skipif(
     not importlib.util.find_spec("grpc_tools"), reason="needs the dev extra: make lint"
 )
 promtool = pytest.mark.skipif(not shutil.which("promtool"), reason="needs Prometheus's promtool")
+
+
+def _has_sanitizers():
+    def has(library):
+        found = subprocess.run(["cc", f"-print-file-name={library}"], capture_output=True, text=True).stdout
+        return Path(found.strip()).is_absolute()
+
+    return sys.platform == "linux" and shutil.which("cc") and has("libasan.so") and has("libtsan.so")
+
+
+sanitizers = pytest.mark.skipif(not _has_sanitizers(), reason="needs Linux, and GCC with libasan and libtsan")
+rdma_headers = pytest.mark.skipif(
+    not Path("/usr/include/infiniband/verbs.h").exists(), reason="needs rdma-core's headers: libibverbs-dev"
+)
