@@ -127,6 +127,15 @@ def test_the_shipped_manifests_are_accepted_and_the_adapters_pod_meets_the_restr
     cluster.create("/api/v1/namespaces/hopsteer/pods?dryRun=All", template | {"metadata": {"name": "one"}})
 
 
+def test_the_agents_daemon_set_is_accepted_and_so_is_its_pod(cluster):
+    cluster.kubectl("apply", "--validate=strict", "-f", DEPLOY / "agent.yaml")
+    template = cluster.get("/apis/apps/v1/namespaces/hopsteer-agents/daemonsets/hopsteer-agent")["spec"][
+        "template"
+    ]
+    pod = template | {"metadata": {"name": "one"}}
+    assert cluster.create("/api/v1/namespaces/hopsteer-agents/pods?dryRun=All", pod)["spec"]["hostPID"]
+
+
 def test_the_adapters_account_can_do_no_more_than_its_work(cluster):
     gates = [{"name": "example.com/quota"}, {"name": "hopsteer.io/placement"}]
     cluster.submit([pod_object("held", schedulingGates=gates), pod_object("bound", nodeName="n1")])
