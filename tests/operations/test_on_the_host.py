@@ -1,6 +1,7 @@
 """Cases modelled on public reports, played to real processes."""
 
 import errno
+import json
 import os
 import signal
 from contextlib import ExitStack
@@ -12,8 +13,9 @@ from hopsteer_telemetry import HopStamp
 from hopsteer_telemetry.wire import hpcc
 from hopsteer_telemetry.wire.frame import encode_ethernet
 from tests.support import needs
-from tests.support.daemons import Controller, eventually, hopsteer_json
+from tests.support.daemons import Controller, eventually, hopsteer_json, operate
 from tests.support.packets import PORT, QP4, pcap_bytes, send
+from tests.support.rdma_host import MLX5, RdmaHost, write
 from tests.support.rig import QP, Rig
 
 
@@ -89,6 +91,30 @@ def test_the_job_goes_on_and_its_host_becomes_unknown_if_the_agent_stops_mid_mov
     assert rig.viewer.status().agents["fresh"] == 0
     assert rig.viewer.why("4711").verdict != "no_network_evidence"
     assert not any(move.stage == "judged" for move in rig.viewer.moves())
+
+
+@needs.linux
+def test_a_counter_that_is_unreadable_or_has_no_pma_is_missing_and_the_others_are_reported(folder):
+    """prometheus/node_exporter 966 and 3265. A folder stands for a file whose read fails."""
+    host, bad = RdmaHost(folder / "kernel"), {"port_xmit_data", "out_of_sequence"}
+    files = {name: 7 for name in MLX5 if "out_of_sequence" not in name}
+    port = host.add_port(QP.src, files=files | {"counters/port_xmit_data": "N/A (no PMA)"})
+    (port.folder / "hw_counters/out_of_sequence").mkdir()
+    report = json.loads(operate("doctor", "--sysfs", host.sysfs, "--run-dir", folder, "--json").stdout)
+    (seen,) = report["devices"][0]["ports"]
+    assert (seen["counters"]["packet_seq_err"], seen["totals"]["gaps_received"]) == (7, None)
+    assert (bad & seen["counters"].keys(), seen["unreadable"].keys()) == (set(), bad)
+    with ExitStack() as stack:
+        agent = Rig(folder, stack, policy=host.toml).agent
+
+        def watched():
+            return next((p for p in read_status(agent.folder)["host"]["ports"] if p["totals"]), None)
+
+        eventually(watched)
+        write(port.folder, {"hw_counters/packet_seq_err": 9})
+        eventually(lambda: watched()["totals"]["naks"] == 2)
+        assert not {"bytes_sent", "gaps_received"} & watched()["totals"].keys()
+        assert "cannot read port_xmit_data, out_of_sequence" in agent.operate("agent", "status").stdout
 
 
 def test_an_hpcc_hop_of_unknown_speed_has_no_utilisation_and_wrapped_counters_are_no_spike():

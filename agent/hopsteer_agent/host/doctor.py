@@ -98,7 +98,8 @@ def _examine_port(port: Port, settings: AgentSettings, overview: Json | None) ->
     hung = Reading(0, {}, {"*": f"the driver did not answer within {_READ_WITHIN_S} s"})
     reading = within(_READ_WITHIN_S, lambda: read_counters(port, everything=True)) or hung
     totals = interpret(reading.values, reading.unreadable)
-    watched = next((p for p in overview["host"]["ports"] if p["name"] == port.name), {}) if overview else {}
+    watching = overview["host"]["ports"] if overview else []
+    watched: Json = next((each for each in watching if each["name"] == port.name), {})
     unfit = _unfit(port)
     verdicts = (
         _counters(port, reading, totals),

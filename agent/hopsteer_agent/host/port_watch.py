@@ -27,6 +27,7 @@ class PortWatch:
         self._own_addresses = own_addresses
         self._steering = steering
         self._in_use: list[str] = []
+        self._counted_for: list[str] = []
         self._surveyed_ns = -_SURVEY_EVERY_NS
         self._shown_ns: int | None = None
         self._moves_seen = 0
@@ -60,7 +61,8 @@ class PortWatch:
             pausing_ns=counts["pausing_us"] * 1000 if "pausing_us" in latest else None,
             speed_bps=self.port.rate_bps,
         )
-        if counts_loss and len(addresses) == 1:
+        before, self._counted_for = self._counted_for, addresses
+        if counts_loss and addresses == before and len(addresses) == 1:
             return self._steering.observe_counters(counters, now_ns, interval_ns=span_ns)
         # Packets whose NAKs went uncounted, or may be another address's, are no evidence about a path.
         self._steering.skip_counters(counters, now_ns)

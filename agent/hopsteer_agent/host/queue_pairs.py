@@ -56,7 +56,7 @@ def parse_listing(text: str) -> Listing:
     flat = (qp for row in rows for qp in (row if isinstance(row, list) else [row]))
     found = [qp for qp in flat if isinstance(qp, KernelQp)]
     # A QP whose thread has ended loses its pid, but one protection domain has one owner.
-    owners = {
+    owners: dict[tuple[str, int | None], KernelQp] = {
         (qp.device, qp.protection_domain): qp for qp in found if qp.pid and qp.protection_domain is not None
     }
     listed = {}
