@@ -6,6 +6,7 @@ and then the real library, so a lookup on its handle finds the shim's functions 
 """
 
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -22,6 +23,14 @@ _COMPILE = ["-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-fvisibility=hid
 # The thread runs this code until exit, so dlclose must leave it in place.
 _LINK = ["-Wl,-z,nodelete,-z,now,-z,relro", "-ldl"]
 
+# A job's container may have an older glibc than its host, and a preloaded library that asks for a newer one
+# stops every program. glibc 2.34 moved these into libc under a new version, but still answers to the first.
+_MOVED = {
+    "libdl.so.2": ("dladdr", "dlerror", "dlopen", "dlsym", "dlvsym"),
+    "libpthread.so.0": ("pthread_create", "pthread_detach", "pthread_mutex_trylock", "pthread_sigmask"),
+}
+_FIRST_GLIBC = {"x86_64": "GLIBC_2.2.5", "aarch64": "GLIBC_2.17", "ppc64le": "GLIBC_2.17"}
+
 
 class BuildError(Exception):
     pass
@@ -31,13 +40,14 @@ def build(folder: Path, flags: Sequence[str] = ("-O2",), sources: Path = SOURCES
     if sys.platform != "linux":
         raise BuildError("it needs Linux")
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as name:
-        scratch = Path(name)
+    with tempfile.TemporaryDirectory(dir=folder) as temporary:
+        scratch = Path(temporary)
         exports = ["-Xlinker", f"--version-script={sources / 'exports.map'}"]
-        _link(scratch / CODE, *_COMPILE, *flags, *sorted(sources.glob("*.c")), *exports, *_LINK)
-        (empty := scratch / "empty.c").write_text("typedef int nothing;\n")
-        _link(scratch / REAL, empty)  # the linker takes only its name
-        _link(scratch / FRONT, empty, "-Wl,--no-as-needed,-rpath,$ORIGIN", scratch / CODE, scratch / REAL)
+        version = _FIRST_GLIBC.get(platform.machine()) if platform.libc_ver()[0] == "glibc" else None
+        old_glibc = [_stand_in(scratch / name, version, _MOVED[name]) for name in _MOVED] if version else []
+        _link(scratch / CODE, *_COMPILE, *flags, *sorted(sources.glob("*.c")), *old_glibc, *exports, *_LINK)
+        real = _stand_in(scratch / REAL, "IBVERBS_1.1", ["ibv_open_device"])
+        _link(scratch / FRONT, "-nostdlib", "-Wl,--no-as-needed,-rpath,$ORIGIN", scratch / CODE, real)
         for library in (CODE, FRONT):
             # By renaming, since writing over a library would crash the jobs that have it loaded.
             (scratch / library).replace(folder / library)
@@ -50,6 +60,15 @@ def build_if_possible(folder: Path) -> None:
     except BuildError as error:
         shutil.rmtree(folder, ignore_errors=True)
         print(f"warning: the verbs shim was not built: {error}", file=sys.stderr)
+
+
+def _stand_in(library: Path, version: str, functions: Sequence[str]) -> Path:
+    """The linker takes only names from it, which the loader then finds in the real library."""
+    source, script = library.with_suffix(".c"), library.with_suffix(".map")
+    source.write_text("".join(f"void {name}(void) {{}}\n" for name in functions))
+    script.write_text(f"{version} {{ global: *; }};\n")
+    _link(library, "-nostdlib", source, "-Xlinker", f"--version-script={script}")
+    return library
 
 
 def _link(library: Path, *arguments: str | Path) -> None:

@@ -150,7 +150,7 @@ def test_the_real_agent_steers_is_stalled_and_is_killed(builds, folder):
 
 
 def test_what_takes_a_second(builds, folder):
-    """Side by side: a refusal is retried, a stale move is refused, and a drain that never ends is given up."""
+    """Side by side: a refusal is retried, a stale move is refused, and an endless drain is given up."""
     with ExitStack() as stack:
         pairs = []
         for name, driver in (("refused", "mlx5"), ("stopped", "mlx5"), ("stuck", "rxe")):

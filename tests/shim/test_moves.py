@@ -2,7 +2,6 @@
 
 import errno
 import json
-from pathlib import Path
 
 import pytest
 
@@ -96,10 +95,8 @@ def test_a_drains_event_is_hidden_only_from_a_thread_that_is_waiting(job, agent)
     start(job, agent, "rxe")
     agent.move(7)
     assert job.take_event() == SQ_DRAINED  # it may have polled first, and must not be made to wait
-    threads = set(Path(f"/proc/{job.process.pid}/task").iterdir())
     job.start_waiter()
-    (waiter,) = set(Path(f"/proc/{job.process.pid}/task").iterdir()) - threads
-    eventually(lambda: "pipe" in (waiter / "wchan").read_text())
+    eventually(lambda: job.events_asked() == 2)
     agent.move(7)
     assert (job.end_waiter(), job.events_acked()) == (PORT_ACTIVE, 1)
 

@@ -35,7 +35,7 @@ def cc(*arguments):
 
 
 def build_all(root):
-    """A folder for each sanitizer, and one for none, with `job`, `fake/`, and the shim where it is rebuilt."""
+    """A folder for each sanitizer, with `job`, `fake/` and the shim, and one for the installed shim."""
     for name in ("plain", "address", "thread"):
         (root / name / "fake").mkdir(parents=True)
     unlocked = shutil.copytree(SOURCES, root / "unlocked")

@@ -94,6 +94,7 @@ void fake_raise(struct context *context, int event_type)
 
 int ibv_get_async_event(struct context *context, struct async_event *event)
 {
+    ADD(fake_knobs.events_asked, 1);
     return read(context->async_fd, &event->event_type, sizeof event->event_type) > 0 ? 0 : -1;
 }
 

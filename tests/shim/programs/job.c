@@ -226,6 +226,7 @@ static long obey(const char *verb, const char *rest)
     ON("fork") return fork_and_wait();
     ON("dlclose") return dlclose(library);
     ON("threads") return count_entries("/proc/self/task", NULL);
+    ON("events_asked") return GET(knobs->events_asked);
     ON("events_acked") return GET(knobs->events_acked);
     ON("take_event") return await_event(&event), event.event_type;
     ON("start_waiter") return pthread_create(&waiter, NULL, await_event, &event);
