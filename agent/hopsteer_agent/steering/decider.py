@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from hopsteer_agent.steering.agenda import Agenda
-from hopsteer_agent.steering.by_load import Sidestep
 from hopsteer_agent.steering.moves import Moves
-from hopsteer_agent.steering.path_map import Route
+from hopsteer_agent.steering.path_map import Route, Step
 from hopsteer_agent.steering.policy import Policy
 from hopsteer_agent.steering.prober import Prober
 from hopsteer_agent.steering.qp_table import Lease, QpEntry, Standing
 from hopsteer_agent.steering.scope import Scope
 from hopsteer_agent.steering.settings import PolicySettings
 from hopsteer_agent.steering.stays import Stay, stay_event
+from hopsteer_agent.steering.trials import Chooser
 from hopsteer_agent.steering.trouble import Trouble
 from hopsteer_proto.plans import FULL_LOAD
 from hopsteer_proto.records import Evidence, Move
@@ -21,11 +21,12 @@ from hopsteer_runtime.units import MS_NS, SECOND_NS
 
 _DECISIONS_PER_TICK = 8
 # A plan's moves land one by one, and QPs collide until the last has.
-_LANDING_PATIENCES = 8
+_LANDING_PATIENCES, _LANDING_PATIENCES_BY_TRIAL = 8, 40
 _SHUN_FOR_NS = 30 * SECOND_NS
 _LONGEST_LOOK_AWAY_NS = 2 * SECOND_NS
 # A move lands in time only if the job stays idle for this much longer.
 _IDLE_ENOUGH_NS = 2 * MS_NS
+_FRUITLESS = (Stay.NO_BETTER_PATH, Stay.SHARED, Stay.FROZEN, Stay.EXPLORING, Stay.NO_TRIALS)
 
 
 class Decider:
@@ -35,6 +36,7 @@ class Decider:
         scope: Scope,
         trouble: Trouble,
         policy: Policy,
+        chooser: Chooser,
         moves: Moves,
         prober: Prober,
         log: Callable[[Move], None],
@@ -44,10 +46,11 @@ class Decider:
         self._scope = scope
         self._trouble = trouble
         self._policy = policy
+        self._chooser = chooser
         self._moves = moves
         self._prober = prober
         self._log = log
-        self._budget = TokenBucket(per_s=settings.moves_per_s, burst=max(1.0, settings.moves_per_s))
+        self.budget = TokenBucket(per_s=settings.moves_per_s, burst=max(1.0, settings.moves_per_s))
         self._agenda = Agenda()
 
     def consider(self, entry: QpEntry, now_ns: int) -> None:
@@ -73,7 +76,7 @@ class Decider:
         if evidence.is_fault:  # unlike a burst, counted loss does not pass
             self._schedule(entry, now_ns, max(now_ns, entry.loss_hold.until_ns))
         elif entry not in self._agenda.due_ns and not _foresees_trouble(lease):
-            landed_ns = lease.since_ns + _LANDING_PATIENCES * self._patience_ns if lease else 0
+            landed_ns = self._landed_ns(entry, lease) if lease else 0
             if now_ns >= max(entry.look_after_ns, landed_ns, entry.held_until_ns - 2 * self._patience_ns):
                 self._schedule(entry, now_ns, max(now_ns + self._policy.wait_ns(entry), entry.held_until_ns))
 
@@ -112,12 +115,16 @@ class Decider:
             if not self._waits_for_idle(entry, now_ns):
                 self._follow(entry, lease, evidence, now_ns)
         elif evidence and not _foresees_trouble(lease) and now_ns >= entry.held_until_ns:
-            if lease and now_ns < lease.since_ns + _LANDING_PATIENCES * self._patience_ns:
+            if lease and now_ns < self._landed_ns(entry, lease):
                 return
             if self._waits_for_idle(entry, now_ns):
                 self._schedule(entry, now_ns, self._agenda.due_ns[entry])
             else:
                 self._leave_trouble(entry, entry.route, evidence, now_ns)
+
+    def _landed_ns(self, entry: QpEntry, lease: Lease) -> int:
+        patiences = _LANDING_PATIENCES_BY_TRIAL if entry.paths.foresight.is_misled else _LANDING_PATIENCES
+        return lease.since_ns + patiences * self._patience_ns
 
     def _waits_for_idle(self, entry: QpEntry, now_ns: int) -> bool:
         """A job that has not been idle lately is in a long transfer, which a move repays at once."""
@@ -149,9 +156,10 @@ class Decider:
         elif target is None or not target.suits_plans(now_ns):
             entry.lease = None
             self._stay(entry, Stay.BAD_PLAN, evidence, now_ns)
-        elif self._budget.take(now_ns):
+        elif self.budget.take(now_ns):
             lease.is_followed, lease.since_ns = True, now_ns
-            self._moves.request(entry, target, evidence, now_ns, plan_epoch=lease.epoch)
+            step = self._chooser.step_to(entry, target)
+            self._moves.request(entry, step.route, step.udp_sport, evidence, now_ns, plan_epoch=lease.epoch)
         else:
             self._agenda.add(entry, now_ns + self._patience_ns)
 
@@ -161,27 +169,28 @@ class Decider:
             self._stay(entry, reason, evidence, now_ns)
             self._look_again(entry, evidence, Stay.FROZEN, now_ns)
             return
-        chosen = self._policy.choose(entry, route, evidence, now_ns)
-        choice = chosen.route if isinstance(chosen, Sidestep) else chosen
+        choice = self._chooser.choose(entry, route, evidence, now_ns)
         entry.trouble_is_shared = choice is Stay.SHARED
         if entry.standing is Standing.NEWCOMER:
             entry.standing = Standing.UNPROVEN  # its haste is good for one decision
-        if isinstance(choice, Route) and self._scope.is_shadowed(entry.job):
+        if isinstance(choice, Step) and self._scope.is_shadowed(entry.job):
             self._stay(entry, evidence.signal, evidence, now_ns, choice)
             self._look_again(entry, evidence, Stay.FROZEN, now_ns)
-        elif isinstance(choice, Route) and self._budget.take(now_ns):
+        elif isinstance(choice, Step) and self.budget.take(now_ns):
             if entry.lease_at(now_ns):
                 entry.lease, route.shunned_until_ns = None, now_ns + _SHUN_FOR_NS
             entry.fruitless_looks = 0
-            self._moves.request(entry, choice, evidence, now_ns, is_sidestep=isinstance(chosen, Sidestep))
+            self._moves.request(
+                entry, choice.route, choice.udp_sport, evidence, now_ns, is_sidestep=choice.is_sidestep
+            )
         else:
-            reason = Stay.NO_BUDGET if isinstance(choice, Route) else choice
+            reason = Stay.NO_BUDGET if isinstance(choice, Step) else choice
             self._stay(entry, reason, evidence, now_ns)
             self._look_again(entry, evidence, reason, now_ns)
 
     def _look_again(self, entry: QpEntry, evidence: Evidence, reason: Stay, now_ns: int) -> None:
         """Looks that find nothing grow rarer, since each costs probes."""
-        entry.fruitless_looks += reason in (Stay.NO_BETTER_PATH, Stay.SHARED, Stay.FROZEN, Stay.EXPLORING)
+        entry.fruitless_looks += reason in _FRUITLESS
         away_ns = min(
             self._patience_ns * ((1 << min(entry.fruitless_looks, 16)) - 1) // 8, _LONGEST_LOOK_AWAY_NS
         )
@@ -191,7 +200,7 @@ class Decider:
             self._schedule(entry, now_ns, now_ns + max(1, away_ns))
 
     def _stay(
-        self, entry: QpEntry, reason: str, evidence: Evidence, now_ns: int, would_take: Route | None = None
+        self, entry: QpEntry, reason: str, evidence: Evidence, now_ns: int, would_take: Step | None = None
     ) -> None:
         if event := stay_event(entry, str(reason), evidence, now_ns, would_take):
             self._log(event)

@@ -3,6 +3,7 @@
 from random import Random
 
 from hopsteer_agent.steering.actions import Actions
+from hopsteer_agent.steering.blind import BlindRehash
 from hopsteer_agent.steering.decider import Decider
 from hopsteer_agent.steering.errands import Errands
 from hopsteer_agent.steering.moves import Moves
@@ -14,6 +15,7 @@ from hopsteer_agent.steering.prober import Prober
 from hopsteer_agent.steering.qp_table import MAX_QUEUE_PAIRS, NOT_REGISTERED, QpTable
 from hopsteer_agent.steering.scope import Scope
 from hopsteer_agent.steering.settings import Mode, PolicySettings
+from hopsteer_agent.steering.trials import Chooser
 from hopsteer_agent.steering.trouble import Trouble
 from hopsteer_proto.inquiry import Advice, HostNews
 from hopsteer_proto.plans import Plan
@@ -44,11 +46,13 @@ class Steering:
         self.errands = Errands(Random(str(rng.getstate()[1][:4])), lambda: self._observer.hop_format)
         self.newsdesk = Newsdesk(self.table)
         self._advice_expires_ns = 0
+        policy = Policy(settings, trouble, rng)
         self._decider = Decider(
             settings,
             self.scope,
             trouble,
-            Policy(settings, trouble, rng),
+            policy,
+            Chooser(policy, rng),
             self._moves,
             self._prober,
             lambda event: self._actions.events.append(event),
@@ -64,11 +68,22 @@ class Steering:
             consider=self._decider.consider,
             revoke=self._revoke,
         )
+        self.blind = BlindRehash(
+            settings,
+            self.scope,
+            self.table,
+            self._moves,
+            self._decider.budget,
+            Random(str(rng.getstate()[1][4:8])),
+            lambda event: self._actions.events.append(event),
+        )
         self.links = self._observer.links
         self.trouble = trouble.of
         self.observe = self._observer.observe
         self.observe_counters = self._observer.observe_counters
         self.observe_drop = self._observer.observe_drop
+        self.skip_counters = self._observer.skip_counters
+        self.note_obstacles = self._prober.note_obstacles
         self.acknowledge = self._moves.acknowledge
 
     def register(
@@ -113,7 +128,8 @@ class Steering:
             self._decider.consider(entry, now_ns)
 
     def take_advice(self, advice: Advice, now_ns: int) -> None:
-        self.errands.take(advice.errands, now_ns)
+        # The silence of probes that never left would count against the link.
+        self.errands.take([e for e in advice.errands if e.src not in self._prober.obstacles], now_ns)
         self._advice_expires_ns = now_ns + _ADVICE_LIFETIME_NS
         self._avoid(frozenset(advice.bad + advice.isolated), now_ns)
 

@@ -17,6 +17,7 @@ from hopsteer_telemetry import QpKey
 
 _ANSWER_WITHIN_NS = SECOND_NS
 _SEEN_WITHIN_NS = 3 * SECOND_NS
+_BLINDLY_JUDGED_WITHIN_NS = 60 * SECOND_NS
 _UNPLANNED_FOR_NS = 4 * SECOND_NS
 _LONGEST_UNPLANNED_NS = 600 * SECOND_NS
 _RETRY_AFTER_NS = 20 * MS_NS
@@ -42,7 +43,8 @@ class _Move:
     evidence: Evidence
     origin: Route
     from_port: int
-    target: Route
+    # A trial has none until telemetry shows where it has led.
+    target: Route | None
     to_port: int
     is_undo: bool
     is_sidestep: bool
@@ -54,6 +56,8 @@ class _Move:
     retry_due: bool = False
     applied_ns: int = 0
     old_port_sightings: int = 0
+    is_blind: bool = False
+    is_trial: bool = False
 
 
 class Moves:
@@ -74,17 +78,16 @@ class Moves:
     def request(
         self,
         entry: QpEntry,
-        target: Route,
+        target: Route | None,
+        to_port: int,
         evidence: Evidence,
         now_ns: int,
         *,
-        undo_to_port: int | None = None,
+        is_undo: bool = False,
         is_sidestep: bool = False,
         plan_epoch: int | None = None,
     ) -> None:
         assert entry.route is not None
-        to_port, is_undo = undo_to_port or target.port, undo_to_port is not None
-        assert to_port is not None
         self._last_id += 1
         move = self.in_flight[entry.qp] = _Move(
             move_id=self._last_id,
@@ -96,6 +99,7 @@ class Moves:
             to_port=to_port,
             is_undo=is_undo,
             is_sidestep=is_sidestep,
+            is_trial=target is None,
             plan_epoch=plan_epoch,
             requested_ns=now_ns,
             deadline_ns=now_ns + _ANSWER_WITHIN_NS,
@@ -103,12 +107,53 @@ class Moves:
         entry.moved_ns, entry.calm_since_ns = now_ns, None
         if plan_epoch is None:
             entry.strayed_ns = now_ns
-        for record in set(entry.route.links) ^ set(target.links):
+        if target is None and not evidence.is_fault:
+            entry.spend_trial(now_ns)
+        if entry.route is not target:
+            entry.remember_port(entry.route.path)
+        for record in set(entry.route.links) ^ set(target.links if target else ()):
             record.resting_until_ns = now_ns + _RESTING_PATIENCES * self._settings.patience_ms * MS_NS
-        entry.place(target, entry.rate_bps)  # at once, so that this host's next move picks another path
+        # At once, so that this host's next move picks another path.
+        entry.place(target or entry.route, entry.rate_bps)
         self._actions().set_ports.append(SetPort(move.move_id, entry.qp, to_port))
         reason = "undoing a move that did harm" if is_undo else "sidestep" if is_sidestep else evidence.signal
+        self._log(move, Stage.REQUESTED, "trial" if move.is_trial else reason, now_ns)
+
+    def rehash(
+        self, entry: QpEntry, to_port: int, evidence: Evidence, now_ns: int, *, is_undo: bool = False
+    ) -> None:
+        """A move with no telemetry to see it. Its caller judges it by counters, and then calls `conclude`."""
+        self._last_id += 1
+        unknown = Route((), (), None, ends_at_host=False)
+        move = self.in_flight[entry.qp] = _Move(
+            move_id=self._last_id,
+            entry=entry,
+            evidence=evidence,
+            origin=unknown,
+            from_port=entry.udp_sport,
+            target=unknown,
+            to_port=to_port,
+            is_undo=is_undo,
+            is_sidestep=False,
+            plan_epoch=None,
+            requested_ns=now_ns,
+            deadline_ns=now_ns + _ANSWER_WITHIN_NS,
+            is_blind=True,
+        )
+        entry.moved_ns = now_ns
+        entry.place(None, 0.0)
+        self._actions().set_ports.append(SetPort(move.move_id, entry.qp, to_port))
+        reason = "undoing a move that did harm" if is_undo else "blind rehash"
         self._log(move, Stage.REQUESTED, reason, now_ns)
+
+    def is_rehashing(self, entry: QpEntry) -> bool:
+        return entry.qp in self.in_flight and self.in_flight[entry.qp].is_blind
+
+    def was_applied_by(self, entry: QpEntry, time_ns: int) -> bool:
+        return 0 < self.in_flight[entry.qp].applied_ns <= time_ns
+
+    def conclude(self, entry: QpEntry, outcome: str, now_ns: int, after: Evidence | None) -> None:
+        self._end(self.in_flight[entry.qp], Stage.JUDGED, outcome, now_ns, after)
 
     def acknowledge(self, qp: QpKey, move_id: int, error: str | None, now_ns: int) -> None:
         move = self.in_flight.get(qp)
@@ -117,6 +162,8 @@ class Moves:
         if error is None:
             move.stage, move.applied_ns = Stage.APPLIED, now_ns
             move.deadline_ns = max(now_ns, move.entry.idle_until_ns) + _SEEN_WITHIN_NS
+            if move.is_blind:
+                move.entry.udp_sport, move.deadline_ns = move.to_port, now_ns + _BLINDLY_JUDGED_WITHIN_NS
             self._log(move, Stage.APPLIED, "the job says that it set the port", now_ns)
         elif error in _PASSING_ERRORS and move.attempts < _MAX_ATTEMPTS:
             move.retry_due, move.deadline_ns = True, now_ns + move.attempts * _RETRY_AFTER_NS
@@ -130,7 +177,7 @@ class Moves:
         move = self.in_flight.get(entry.qp)
         if move is None:
             return True
-        if udp_sport == move.to_port and move.stage is not Stage.SEEN:
+        if udp_sport == move.to_port and move.stage is not Stage.SEEN and not move.is_blind:
             move.stage, move.deadline_ns = Stage.SEEN, now_ns + self._settings.patience_ms * MS_NS * 3 // 4
             entry.moves, entry.failures_in_a_row = entry.moves + 1, 0
             self._log(move, Stage.SEEN, "telemetry shows the new port", now_ns)
@@ -166,11 +213,14 @@ class Moves:
                 # The QP is idle, or the new path swallows everything. Probes of that path will tell.
                 entry.udp_sport = move.to_port
                 self._end(move, Stage.FAILED, "unconfirmed: no telemetry since the move", now_ns)
+                # No probe can tell of a trial, so the QP goes back to a path that delivered something.
+                if move.is_trial and not move.origin.black_holed and self._scope.may_move(entry.job):
+                    self.request(entry, move.origin, move.from_port, move.evidence, now_ns, is_undo=True)
         return [move.entry for move in due]
 
     def fail(self, qp: QpKey, reason: str, now_ns: int) -> None:
         if move := self.in_flight.get(qp):
-            if move.stage is not Stage.SEEN:
+            if move.stage is not Stage.SEEN and not move.is_blind:
                 move.entry.place(move.origin, move.entry.rate_bps)
             self._end(move, Stage.FAILED, reason, now_ns)
             # The planner must work round a QP that does not move, and not ask for it every period.
@@ -183,12 +233,21 @@ class Moves:
 
     def _judge(self, move: _Move, now_ns: int) -> None:
         entry = move.entry
+        if move.is_trial:
+            move.target = entry.route
+        elif entry.route is not move.target:
+            entry.own_ports.clear()  # the switches may have rehashed
         after = self._trouble(entry)
         worse = after is not None and _is_worse(after, move.evidence)
         entry.standing = Standing.SETTLED if after is None else Standing.NEWCOMER
         if move.plan_epoch is None:
             outcome = "cured" if after is None else "worse" if worse else "still in trouble"
-        elif entry.route is not move.target:
+        elif move.is_trial and entry.lease and entry.trials_left(now_ns):
+            entry.lease.is_followed = (
+                entry.route is not None and entry.route.path == entry.lease.assignment.path
+            )
+            outcome = "as planned" if entry.lease.is_followed else "landed on another path"
+        elif entry.route is not move.target or move.is_trial:
             outcome, entry.lease = "landed on another path", None
         else:
             outcome = "as planned" if after is None else "still in trouble"
@@ -202,7 +261,7 @@ class Moves:
             and not move.origin.avoided
             and self._scope.may_move(entry.job)
         ):
-            self.request(entry, move.origin, after, now_ns, undo_to_port=move.from_port)
+            self.request(entry, move.origin, move.from_port, after, now_ns, is_undo=True)
 
     def _end(
         self, move: _Move, stage: Stage, reason: str, now_ns: int, after: Evidence | None = None
@@ -215,7 +274,8 @@ class Moves:
         forgiven = (
             max(0, move.requested_ns - max(hold.until_ns, hold.pause_until_ns)) // _FORGIVE_A_MOVE_AFTER_NS
         )
-        hold.moves = max(0, hold.moves - forgiven) + (move.plan_epoch is None and not move.is_sidestep)
+        is_rationed = move.is_sidestep or (move.is_trial and not move.evidence.is_fault)
+        hold.moves = max(0, hold.moves - forgiven) + (move.plan_epoch is None and not is_rationed)
         doublings = max(0, hold.moves - _FREE_MOVES)
         hold.until_ns = now_ns + self._hold_down_ns(doublings)
         if hold.moves >= _BLIND_MOVES and move.evidence.signal == "queue" and move.evidence.link_bps is None:
@@ -247,7 +307,7 @@ class Moves:
                 from_path=move.origin.path,
                 move_id=move.move_id,
                 to_port=move.to_port,
-                to_path=move.target.path,
+                to_path=move.target.path if move.target else (),
                 plan_epoch=move.plan_epoch,
             )
         )

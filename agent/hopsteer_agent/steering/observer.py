@@ -99,11 +99,19 @@ class Observer:
         if entry:
             self._consider(entry, now_ns)
 
-    def observe_counters(self, counters: NicCounters, now_ns: int) -> list[QpSummary]:
-        """Returns what they say of each path, for the controller. Of a whole port's, that is known later."""
+    def skip_counters(self, counters: NicCounters, now_ns: int) -> None:
+        """Takes a reading that says nothing of loss."""
+        self._newsdesk.note_counters(counters, now_ns)
+        self.counters.forget(counters.sender)
+
+    def observe_counters(self, counters: NicCounters, now_ns: int, interval_ns: int = 0) -> list[QpSummary]:
+        """Returns what they say of each path, for the controller. Of a whole port's, that is known later.
+
+        If readings are `interval_ns` apart, a queue at any time between them explains their NAKs.
+        """
         self._newsdesk.note_counters(counters, now_ns)
         change = self.counters.change(counters, now_ns)
-        usable = change and self._react(counters.sender, change, now_ns)
+        usable = change and self._react(counters.sender, change, now_ns, interval_ns)
         if not isinstance(counters.sender, str):
             sampled = [e for e in self._table.sending(counters.sender, since_ns=0) if e.lost is None]
             parts = usable.split(now_ns) if usable else []
@@ -128,7 +136,7 @@ class Observer:
         if ledger := self._ledgers.get(entry.qp.src):
             ledger.note_closed(entry, now_ns)
 
-    def _react(self, sender: QpKey | str, change: Change, now_ns: int) -> Change | None:
+    def _react(self, sender: QpKey | str, change: Change, now_ns: int, interval_ns: int) -> Change | None:
         """Steers at once, on a guess at who sent. Returns the part of the change that no move has spoiled."""
         senders = self._table.sending(sender, since_ns=change.since_ns - _SAMPLED_WITHIN_NS)
         moved_ns = max((entry.moved_ns for entry in senders), default=0)
@@ -149,7 +157,7 @@ class Observer:
             on_route = [entry for entry in sampled if entry.route is starved]
             inferred = [] if any(map(self._trouble.of, on_route)) else attribute(change, on_route, now_ns)
         for route, summary in attributed or inferred:
-            self._count_loss(route, summary, summary.gaps, _QUEUE_EXPLAINS_NAKS_NS, now_ns)
+            self._count_loss(route, summary, summary.gaps, _QUEUE_EXPLAINS_NAKS_NS + interval_ns, now_ns)
         for entry in senders if change.naks or change.timeouts else ():
             self._consider(entry, now_ns)
             if change.timeouts or not attributed:
@@ -170,7 +178,8 @@ class Observer:
         for record in route.links:
             record.suspect(0.5)
         for entry in self._table.entries.values():
-            if entry.route is None and entry.paths is paths and entry.udp_sport == port:
+            is_on_port = entry.paths is paths and entry.udp_sport == port and not paths.foresight.is_misled
+            if entry.route is None and is_on_port:
                 entry.place(route, entry.rate_bps)
             if entry.route is route:
                 self._consider(entry, now_ns)
@@ -184,7 +193,7 @@ class Observer:
             entry.lost = (entry.lost or 0) + summary.lost
         route = self._learn(entry.paths, summary, entry, now_ns)
         if summary.requests and (ledger := self._ledgers.get(entry.qp.src)):
-            ledger.note_summary(entry, route or entry.paths.by_port.get(summary.udp_sport), summary, now_ns)
+            ledger.note_summary(entry, route or entry.paths.route_of_data(summary.udp_sport), summary, now_ns)
         if not summary.current or summary.cnps == summary.packets > 0:
             return
         entry.first_seen_ns, entry.seen_ns = entry.first_seen_ns or now_ns, now_ns
@@ -194,7 +203,7 @@ class Observer:
             self._revoke(entry.qp, now_ns)
         if route is None:  # no packet in this summary was stamped
             same_port = entry.udp_sport == summary.udp_sport
-            route = entry.route if same_port else entry.paths.by_port.get(summary.udp_sport)
+            route = entry.route if same_port else entry.paths.route_of_data(summary.udp_sport)
         if entry.route is None:
             self._prober.note_data(entry.paths, summary.udp_sport)
         entry.take_rates(route, summary)

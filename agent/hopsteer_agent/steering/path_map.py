@@ -4,7 +4,9 @@ The agent does not know the switches' hashes. It learns from the hops in data an
 """
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from hopsteer_agent.steering.foresight import Foresight
 from hopsteer_agent.steering.link_view import LinkRecord, LinkView
 from hopsteer_runtime.units import MS_NS, SECOND_NS
 from hopsteer_telemetry import Link, Path, QpSummary
@@ -30,6 +32,8 @@ class Route:
     seen_ns: int = 0
     # When data last showed that `port` leads here.
     data_seen_ns: int = -SECOND_NS
+    # Since then a probe from `port` has gone another way.
+    is_contradicted: bool = False
     probed_ns: int = -SECOND_NS
     shunned_until_ns: int = 0
     unanswered_probes: int = 0
@@ -71,6 +75,14 @@ class Route:
         )
 
 
+class Step(NamedTuple):
+    """A move that is worth making. A trial has no route, since nothing says where its port leads."""
+
+    udp_sport: int
+    route: Route | None
+    is_sidestep: bool = False
+
+
 @dataclass(slots=True, eq=False)
 class PathMap:
     src: str
@@ -87,14 +99,29 @@ class PathMap:
     is_doubted: bool = False
     # Ports tried since one last led somewhere new.
     fruitless_ports: int = 0
+    # While it is misled, `by_port` is true only of probes.
+    foresight: Foresight = field(default_factory=Foresight)
 
     def learn(self, summary: QpSummary, links: LinkView, now_ns: int) -> Route:
         port, path, is_data = summary.udp_sport, summary.path, not summary.is_probe
         known = self.by_port.get(port)
         route = known if known and known.path == path else self._route_for(path, links, summary.path_complete)
-        meets_data = known is not None and not is_data and now_ns - known.data_seen_ns < _DATA_IS_FRESH_NS
-        if meets_data:  # a probe never overrules data, which would show a rehash soon enough itself
-            self.is_doubted = route is not known
+        if not (is_data and self.foresight.is_misled):
+            self._learn_port(port, route, known, is_data, now_ns)
+        route.seen_ns = self.answered_ns = now_ns
+        route.unanswered_probes, route.black_holed, route.path_id = 0, False, summary.path_id
+        self.hop_format = summary.hop_format
+        return route
+
+    def route_of_data(self, port: int) -> Route | None:
+        return None if self.foresight.is_misled else self.by_port.get(port)
+
+    def _learn_port(self, port: int, route: Route, known: Route | None, is_data: bool, now_ns: int) -> None:
+        if known is not None and not is_data and now_ns - known.data_seen_ns < _DATA_IS_FRESH_NS:
+            # A probe never overrules data, which would show a rehash soon enough itself.
+            self.is_doubted = known.is_contradicted = route is not known
+            if route is known:
+                self.foresight.note_agreement()
         elif route is not known:
             if known is not None:
                 self.forget_ports()  # the switches have rehashed, so every other port is in doubt
@@ -104,12 +131,14 @@ class PathMap:
                 self._assign(route, port)
         if is_data and route.port == port:
             route.data_seen_ns, self.carries_data = now_ns, True
-        route.seen_ns = self.answered_ns = now_ns
-        route.unanswered_probes, route.black_holed, route.path_id = 0, False, summary.path_id
-        self.hop_format = summary.hop_format
-        return route
+            if route.is_contradicted:
+                route.is_contradicted = False
+                self.foresight.note_contradiction(now_ns)
+                if self.foresight.is_misled:
+                    self.forget_ports()
 
     def _assign(self, route: Route, port: int) -> None:
+        route.is_contradicted = False
         if route.port is None:
             self.fruitless_ports = 0
         else:

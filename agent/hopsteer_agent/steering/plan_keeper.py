@@ -92,7 +92,11 @@ class PlanKeeper:
             and entry.route is not None
             # Links with no names cannot be matched with other hosts' links.
             and entry.route.path[0].switch_id is not None
-            and not entry.paths.is_doubted
+            and (
+                entry.trials_left(now_ns) > 0
+                if entry.paths.foresight.is_misled
+                else not entry.paths.is_doubted
+            )
             and self._scope.may_move(entry.job)
         )
 

@@ -7,7 +7,7 @@ Where switches give byte counters, paths are compared by load. Elsewhere an idle
 just full, so the QP tries paths that have no queue.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from random import Random
 
 from hopsteer_agent.steering.by_load import LoadChooser, Sidestep
@@ -19,6 +19,7 @@ from hopsteer_agent.steering.stays import Stay
 from hopsteer_agent.steering.trouble import Trouble
 from hopsteer_proto.records import Evidence
 from hopsteer_runtime.units import MS_NS, SECOND_NS
+from hopsteer_telemetry import Path
 
 # A queue this far below its recent peak is emptying: some other sharer has already left.
 _DRAINING_SHARE = 0.9
@@ -62,10 +63,12 @@ class Policy:
         return int(self._patience_ns * patiences * (1 + self._rng.random()))
 
     def choose(
-        self, entry: QpEntry, route: Route, evidence: Evidence, now_ns: int
+        self, entry: QpEntry, route: Route, evidence: Evidence, now_ns: int, *, only: Container[Path] | None
     ) -> Route | Sidestep | Stay:
+        """`only` holds the paths that the QP can reach, if that is not all of them."""
         unavoidable = entry.paths.unavoidable_links(route)
-        others = list(self._fresh_routes(entry, route, unavoidable, now_ns))
+        fresh = self._fresh_routes(entry, route, unavoidable, now_ns)
+        others = [item for item in fresh if only is None or item[0].path in only]
         suspects = sum(record not in unavoidable for record in route.suspects)
         if evidence.is_fault:
             # A bad link that every path crosses accounts for the loss, and would follow the QP anywhere.

@@ -6,6 +6,7 @@ from itertools import islice
 from random import Random
 
 from hopsteer_agent.steering.actions import Probe
+from hopsteer_agent.steering.foresight import Blindness
 from hopsteer_agent.steering.path_map import PathMap
 from hopsteer_runtime.budget import TokenBucket
 from hopsteer_runtime.units import MS_NS, SECOND_NS
@@ -72,6 +73,8 @@ class Prober:
             per_s=probes_per_s * _ROUTINE_SHARE, burst=max(probes_per_s / 25, 1)
         )
         self._targets: dict[PathMap, _Target] = {}
+        # What keeps each of this host's addresses from probing.
+        self.obstacles: dict[str, Blindness] = {}
         # Both take turns, so that no peer starves when the budget is short.
         self._routine: deque[_Target] = deque()
         self._urgent: deque[_Target] = deque()
@@ -79,6 +82,7 @@ class Prober:
     def add_queue_pair(self, paths: PathMap, *, unseen_port: int | None) -> None:
         if paths not in self._targets:
             self._targets[paths] = _Target(paths)
+            paths.foresight.obstacle = self.obstacles.get(paths.src) if self._is_on else Blindness.TURNED_OFF
             if self._is_on:
                 self._routine.append(self._targets[paths])
         self._targets[paths].queue_pairs += 1
@@ -91,6 +95,12 @@ class Prober:
         target.queue_pairs -= 1
         if not target.queue_pairs:
             del self._targets[paths]
+
+    def note_obstacles(self, obstacles: dict[str, Blindness]) -> None:
+        if self._is_on and obstacles != self.obstacles:
+            self.obstacles = obstacles
+            for paths in self._targets:
+                paths.foresight.obstacle = obstacles.get(paths.src)
 
     def hurry(self, paths: PathMap, now_ns: int, until_ns: int) -> None:
         if self._is_on and (target := self._targets.get(paths)):
@@ -116,6 +126,7 @@ class Prober:
         self._budget.spend(count)
 
     def note_answer(self, paths: PathMap, port: int, now_ns: int) -> None:
+        paths.foresight.note_answer(now_ns)
         if target := self._targets.get(paths):
             if (asked_ns := target.asked_ns.pop(port, 0)) > target.answered_through_ns:
                 target.answered_through_ns, target.is_behind = asked_ns, now_ns - asked_ns > _LATE_ANSWER_NS
@@ -152,6 +163,7 @@ class Prober:
         paths = target.paths
         if paths.answered_ns is None or now_ns - paths.answered_ns >= _SILENT_PEER_NS:
             # It may have no agent, so it gets one probe a second.
+            paths.foresight.note_silent_peer()
             target.due_ns = now_ns + _ROUTINE_INTERVAL_NS
             return self._numbered(target, self._new_ports(target, 1), [], now_ns)
         interval_ns = _URGENT_INTERVAL_NS if urgent else _ROUTINE_INTERVAL_NS
@@ -180,6 +192,7 @@ class Prober:
         if suspects and not urgent:
             ports += [self._rng.choice(suspects)] * max(0, min(_SUSPECT_PROBES_AT_ONCE, most - len(ports)))
             target.due_ns = min(target.due_ns, now_ns + _URGENT_INTERVAL_NS)
+        paths.foresight.note_probes(len(ports), now_ns)
         return self._numbered(target, ports, known if in_pairs else [], now_ns)
 
     def _new_ports(self, target: _Target, count: int) -> list[int]:
@@ -204,7 +217,8 @@ class Prober:
         self, paths: PathMap, port: int, unanswered: int, now_ns: int, black_holes: list[BlackHole]
     ) -> None:
         if unanswered == _BLACK_HOLE_PROBES:
-            black_holes.append((paths, port))
+            if paths.foresight.is_heard(now_ns):
+                black_holes.append((paths, port))
         elif 1 < unanswered < _BLACK_HOLE_PROBES:
             self.hurry(paths, now_ns, now_ns + _SEARCH_FOR_NS)
 

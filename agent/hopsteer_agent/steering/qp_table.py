@@ -17,6 +17,10 @@ _FORGET_AFTER_NS = 60 * SECOND_NS
 _PLANNER_GONE_AFTER_NS = 5 * SECOND_NS
 _SENDING_SMOOTHING_NS = 30 * MS_NS
 _STEADY_SHARE = 0.9
+# With eight paths, this many random ports miss a given one 0.2% of the time.
+_TRIALS = 48
+_TRIAL_EVERY_NS = 10 * SECOND_NS
+_MAX_OWN_PORTS = 32
 _MUCH_SLOWER_SHARE = 0.8
 # Sampling misses the edges of each pause, so a bursty QP looks busy for longer than it is.
 _SAMPLED_BUSY_BIAS = 0.8
@@ -74,6 +78,7 @@ class QpEntry:
     paths: PathMap
     nic: NicLoad
     job: str | None = None
+    pod: str | None = None
     local_qp: int | None = None
     registered: bool = False
     # Whether telemetry has shown the QP on the port that its owner claimed.
@@ -114,6 +119,12 @@ class QpEntry:
     trouble_is_shared: bool = False
     last_decision: str | None = None
     stays: dict[str, Repeats] = field(default_factory=dict)
+    # The paths that it has left, and the port that it had on each.
+    own_ports: dict[Path, int] = field(default_factory=dict)
+    # When it will have all of its trials again.
+    trials_restored_ns: int = 0
+    # When it began to search with no probes to guide it.
+    searched_ns: int | None = None
 
     @property
     def busy_share(self) -> float:
@@ -126,6 +137,18 @@ class QpEntry:
         is_slower = (self.sending_bps or 0.0) < _MUCH_SLOWER_SHARE * self.hold.paused_at_bps
         return max(self.hold.until_ns, 0 if is_slower else self.hold.pause_until_ns)
 
+    def trials_left(self, now_ns: int) -> int:
+        return _TRIALS + min(0, (now_ns - self.trials_restored_ns) // _TRIAL_EVERY_NS)
+
+    def spend_trial(self, now_ns: int) -> None:
+        self.trials_restored_ns = max(self.trials_restored_ns, now_ns) + _TRIAL_EVERY_NS
+
+    def remember_port(self, path: Path) -> None:
+        self.own_ports.pop(path, None)
+        self.own_ports[path] = self.udp_sport
+        if len(self.own_ports) > _MAX_OWN_PORTS:
+            del self.own_ports[next(iter(self.own_ports))]
+
     def has_planner(self, now_ns: int) -> bool:
         return self.offered_ns is not None and now_ns - self.offered_ns < _PLANNER_GONE_AFTER_NS
 
@@ -135,7 +158,8 @@ class QpEntry:
     def forget_decisions(self) -> None:
         self.hold, self.loss_hold, self.lease, self.idle_ns = Hold(), Hold(), None, None
         self.fruitless_looks = self.look_after_ns = self.first_seen_ns = 0
-        self.failures_in_a_row = self.plannable_after_ns = 0
+        self.failures_in_a_row = self.plannable_after_ns = self.trials_restored_ns = 0
+        self.own_ports, self.searched_ns = {}, None
 
     def take_rates(self, route: Route | None, summary: QpSummary) -> None:
         span_ns, rate_bps, sending_bps = (
@@ -210,3 +234,4 @@ class QpTable:
         self._nics = {entry.qp.src: entry.nic for entry in self.entries.values()}
         for paths in self.path_maps.values():
             paths.forget_older_than(now_ns - path_lifetime_ns)
+            paths.foresight.age(now_ns)

@@ -6,7 +6,7 @@ the log. So repeats are counted, and logged at growing intervals.
 
 from enum import StrEnum
 
-from hopsteer_agent.steering.path_map import Route
+from hopsteer_agent.steering.path_map import Step
 from hopsteer_agent.steering.qp_table import QpEntry, Repeats
 from hopsteer_proto.records import Evidence, Move, Stage
 from hopsteer_runtime.units import SECOND_NS
@@ -25,12 +25,13 @@ class Stay(StrEnum):
     NO_BETTER_PATH = "no path is better by the margin"
     LOST_THE_DRAW = "left to the other QPs on the link"
     NO_BUDGET = "the budget of moves is spent"
+    NO_TRIALS = "probes cannot predict a path, and the QP has used up its trials"
     FROZEN = "steering is frozen"
     BAD_PLAN = "the planned path is suspect or unknown"
 
 
 def stay_event(
-    entry: QpEntry, reason: str, evidence: Evidence, now_ns: int, would_take: Route | None
+    entry: QpEntry, reason: str, evidence: Evidence, now_ns: int, would_take: Step | None
 ) -> Move | None:
     entry.last_decision = f"would move: {reason}" if would_take else f"stays: {reason}"
     earlier = entry.stays.get(reason)
@@ -51,7 +52,7 @@ def stay_event(
         evidence=evidence,
         from_port=entry.udp_sport,
         from_path=entry.route.path if entry.route else (),
-        to_port=would_take.port if would_take else None,
-        to_path=would_take.path if would_take else (),
+        to_port=would_take.udp_sport if would_take else None,
+        to_path=would_take.route.path if would_take and would_take.route else (),
         repeats=earlier.count if earlier else 0,
     )
