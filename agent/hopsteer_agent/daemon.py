@@ -13,8 +13,11 @@ from hopsteer_agent.actuator.server import ActuatorServer
 from hopsteer_agent.defaults import ACTUATOR_SOCKET_NAME, MOVE_LOG_NAME, STATUS_SOCKET_NAME
 from hopsteer_agent.feedback.datagrams import Feedback
 from hopsteer_agent.feedback.peering import Peering
+from hopsteer_agent.host.kernel import Kernel
+from hopsteer_agent.host.watch import HostWatch
 from hopsteer_agent.move_log import MoveLog
-from hopsteer_agent.probe_socket import ProbeSocket
+from hopsteer_agent.probes.overview import probes_overview
+from hopsteer_agent.probes.sender import ProbeSender
 from hopsteer_agent.scope_file import load_scope, save_scope
 from hopsteer_agent.settings import AgentSettings
 from hopsteer_agent.sources.host_capture import HostCapture
@@ -25,6 +28,7 @@ from hopsteer_agent.steering.engine import Steering
 from hopsteer_agent.steering.scope import Scope
 from hopsteer_runtime.daemon import run_together
 from hopsteer_runtime.folders import own_folder
+from hopsteer_telemetry import QpSummary
 
 if TYPE_CHECKING:
     from hopsteer_agent.collector.collector import Collector
@@ -50,6 +54,7 @@ class _Agent:
         self._scope_path = settings.state_dir / "scope.json"
         load_scope(self._scope, self._scope_path, has_controller=bool(settings.controller.address))
         self._steering = Steering(settings.policy, self._scope, Random(settings.seed))
+        self._kernel = Kernel(settings.host)
         self._capture = resources.enter_context(closing(HostCapture(settings)))
         addresses = host_addresses.nic_addresses(settings)
         self._addresses = set(addresses)
@@ -70,10 +75,13 @@ class _Agent:
         self._uplink = self._make_uplink(addresses) if settings.controller.address else None
         self._collector = resources.enter_context(closing(self._collect())) if settings.collector else None
 
-        self._probes = resources.enter_context(closing(ProbeSocket(settings.probes, settings.telemetry)))
+        self._probes = resources.enter_context(closing(ProbeSender(settings, time.monotonic_ns())))
         self._move_log = resources.enter_context(closing(MoveLog(settings.state_dir / MOVE_LOG_NAME)))
-        actuator = ActuatorServer(settings.run_dir / ACTUATOR_SOCKET_NAME, self._steering, self._act)
+        actuator = ActuatorServer(
+            settings.run_dir / ACTUATOR_SOCKET_NAME, self._steering, self._act, self._kernel
+        )
         self._actuator = resources.enter_context(closing(actuator))
+        self._host = HostWatch(settings.host, self._kernel, self._steering, self._addresses, self._report)
         self._ticks = self._ticks_ns = 0
         self._metrics = (
             resources.enter_context(closing(self._listen_for_scrapes())) if settings.metrics.listen else None
@@ -122,6 +130,7 @@ class _Agent:
         await run_together(
             self._tick_for_ever(),
             self._capture.run(),
+            self._host.run(),
             self._peering.run(),
             serve_status(
                 settings.run_dir / STATUS_SOCKET_NAME, self._steering, self._overview, self._change_freezes
@@ -148,14 +157,22 @@ class _Agent:
         for_peers = []
         for summary in summaries:
             if summary.echoed or summary.qp.src in self._addresses:
-                self._steering.observe(summary, now_ns)
+                self._observe_own(summary, now_ns)
             else:
                 for_peers.append(summary)
         self._feedback.send(for_peers)
 
+    def _report(self, counted: list[QpSummary], now_ns: int) -> None:
+        """Counters are timed by the monotonic clock, and reports by the capture's."""
+        if self._uplink:
+            shift_ns = time.time_ns() - now_ns
+            rows = (s._replace(first_ns=s.first_ns + shift_ns, last_ns=s.last_ns + shift_ns) for s in counted)
+            self._uplink.keep(rows, now_ns, now_ns + shift_ns)
+
     def _steer(self, now_ns: int) -> None:
         for item in self._feedback.receive(now_ns):
             self._observe(item, now_ns)
+        self._steering.note_obstacles(self._probes.obstacles)
         self._act(self._steering.tick(now_ns))
 
     def _observe(self, item: Feedback, now_ns: int) -> None:
@@ -165,7 +182,11 @@ class _Agent:
             self._reported_drops += item.packets
             self._steering.observe_drop(item, now_ns)
         else:
-            self._steering.observe(item, now_ns)
+            self._observe_own(item, now_ns)
+
+    def _observe_own(self, summary: QpSummary, now_ns: int) -> None:
+        if as_asked := self._probes.as_asked(summary, now_ns):
+            self._steering.observe(as_asked, now_ns)
 
     def _act(self, actions: Actions) -> None:
         for request in actions.set_ports:
@@ -206,11 +227,13 @@ class _Agent:
             "canary_jobs": self._scope.canary_jobs,
             "plan_epoch": plans.epoch if plans.expires_ns > time.monotonic_ns() else None,
             "avoided_links": [link.to_json() for link in sorted(self._steering.links.avoided, key=str)],
+            "probes": probes_overview(self._steering.table, self._probes.describe(), time.monotonic_ns()),
             "errands": len(self._steering.errands),
             "state_dir": str(self._settings.state_dir.resolve()),
             "addresses": sorted(self._addresses),
             "controller": uplink.state if uplink else None,
             "collector": self._collector.status(self._peering.counters) if self._collector else None,
+            "host": self._host.status(),
             "counters": {
                 **self._capture.counters,
                 "feedback": self._peering.counters
@@ -223,6 +246,7 @@ class _Agent:
                 "shed": {
                     "queue_pairs": self._steering.table.shed,
                     "links": self._steering.links.records.shed,
+                    **self._host.shed,
                 },
             },
         }

@@ -10,7 +10,15 @@ from hopsteer_telemetry import PROBE_QP, DecoderOptions, QpKey
 from hopsteer_telemetry.wire import hpcc, ifa, ioam, roce
 
 # No real datagram QP has this key, so a NIC that is handed a probe discards it.
-_QUEUE_KEY = int.from_bytes(b"HOPS")
+QUEUE_KEY = int.from_bytes(b"HOPS")
+
+
+def header_of(probe: Probe, settings: ProbeSettings, telemetry: DecoderOptions) -> str:
+    hop_format = settings.format
+    if hop_format == "auto":
+        # Hosts start IOAM and HPCC themselves, but IFA is started by the first switch.
+        hop_format = "hpcc" if telemetry.hpcc else "ioam" if probe.hop_format == "ioam" else "plain"
+    return "plain" if hop_format == "ioam" and ":" not in probe.src else hop_format
 
 
 def encode_probe(probe: Probe, settings: ProbeSettings, telemetry: DecoderOptions) -> bytes:
@@ -18,14 +26,11 @@ def encode_probe(probe: Probe, settings: ProbeSettings, telemetry: DecoderOption
     packet = (
         qp,
         probe.udp_sport,
-        roce.encode_datagram(PROBE_QP, probe.psn, queue_key=_QUEUE_KEY, src_qp=PROBE_QP),
+        roce.encode_datagram(PROBE_QP, probe.psn, queue_key=QUEUE_KEY, src_qp=PROBE_QP),
     )
     traffic_class = settings.dscp << 2
-    hop_format = settings.format
-    if hop_format == "auto":
-        # Hosts start IOAM and HPCC themselves, but IFA is started by the first switch.
-        hop_format = "hpcc" if telemetry.hpcc else "ioam" if probe.hop_format == "ioam" else "plain"
-    if hop_format == "ioam" and ":" in probe.src:
+    hop_format = header_of(probe, settings, telemetry)
+    if hop_format == "ioam":
         return ioam.encode_packet(
             *packet,
             (),
@@ -53,7 +58,9 @@ class ProbeSocket:
         for sock in self._sockets.values():
             sock.close()
 
-    def send(self, probes: Iterable[Probe]) -> None:
+    def send(self, probes: Iterable[Probe]) -> bool:
+        """Returns whether the agent has the right to."""
+        is_permitted = True
         for probe in probes:
             family = socket.AF_INET6 if ":" in probe.dst else socket.AF_INET
             try:
@@ -64,5 +71,7 @@ class ProbeSocket:
                 self.counters["sent"] += 1
             except PermissionError:
                 self.counters["not_permitted"] += 1
+                is_permitted = False
             except OSError:
                 self.counters["send_errors"] += 1
+        return is_permitted

@@ -91,6 +91,14 @@ class ProbeSettings(Settings):
     format: Annotated[Literal["auto", "ioam", "ifa", "hpcc", "plain"], ANY_CASE] = "auto"
     dscp: int = Field(default=0, ge=0, le=63)
     ioam_hops: int = Field(default=5, ge=1, le=12)
+    backend: Annotated[Literal["auto", "verbs", "raw"], ANY_CASE] = "auto"
+    verbs_library: str = Field(default="libibverbs.so.1", pattern=r"^[^\x00]+$")
+
+    @model_validator(mode="after")
+    def _need_raw_for_headers(self) -> Self:
+        if self.backend == "verbs" and self.format not in ("auto", "plain"):
+            raise ValueError(f'a NIC cannot write the {self.format} header; use backend = "raw"')
+        return self
 
 
 class ControllerLinkSettings(Settings):

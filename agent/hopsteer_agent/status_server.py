@@ -46,6 +46,7 @@ def _row(entry: QpEntry, steering: Steering, now_ns: int) -> dict[str, object]:
         "trouble": trouble and describe_evidence(trouble),
         "moves": entry.moves,
         "planned": entry.lease_at(now_ns) is not None,
+        "learns_from_moves_because": entry.paths.foresight.blindness(now_ns) if entry.registered else None,
         "last_decision": entry.last_decision,
     }
 

@@ -60,6 +60,10 @@ def print_status(status: dict[str, Any], *, show_all: bool) -> None:
     )
     for line in describe_scope(status):
         console.print(line)
+    for address, sender in status.get("probes", {}).items():
+        for reason, peers in sender["unpredictable"].items():
+            toward = f"From {address} to {count_of(peers, 'peer')}"
+            console.print(f"{toward}, the agent learns from its own moves: {reason}.")
     if status.get("plan_epoch"):
         console.print(f"Keeping to plan {status['plan_epoch']}.")
     console.print()
