@@ -11,8 +11,8 @@ MAX_REASON_LENGTH = 256
 
 NO_TELEMETRY_ADVICE = (
     "Have the switches stamp RoCEv2 (IFA, IOAM or HPCC) and export the stamps to a `hopsteer collector`, "
-    "which must reach this sender on UDP 7472. `hopsteer collector status` counts what it skipped. Traffic "
-    "that the receiver's kernel sees can instead keep its stamps, for the agent there to capture."
+    "or leave them on for a receiver's agent with the right capture.interfaces and [telemetry]. Either must "
+    "reach the sender on UDP 7472, and its `status` counts what it skipped."
 )
 
 

@@ -65,13 +65,19 @@ def test_the_ethtool_samples_give_their_recorded_values(tmp_path, sample, discar
     [
         "tx_pkts seq_err_naks_rcvd to_retransmits oos_drop_count rx_cnp_pkts",
         "tx_roce_only_pkts seq_err_naks_rcvd to_retransmits out_of_sequence rp_cnp_handled",
-        "sent_pkts rcvd_seq_err completer_retry_err out_of_seq_request rx_cnp_pkts",
     ],
 )
-def test_each_drivers_names_mean_the_same(names):
+def test_broadcoms_older_and_newer_names_mean_the_same(names):
     values = {name: number for number, name in enumerate(names.split(), start=1)}
     meanings = ("packets_sent", "naks", "timeouts", "gaps_received", "cnps_received")
     assert interpret(values | {"port_xmit_packets": 99}) == dict(zip(meanings, range(1, 6), strict=True))
+
+
+def test_rxes_retries_are_timeouts_only_beyond_its_naks():
+    """As a guest counted them under 2% loss."""
+    values = {"sent_pkts": 17_005, "rcvd_seq_err": 246, "completer_retry_err": 306, "out_of_seq_request": 286}
+    assert interpret(values) == {"packets_sent": 17_005, "naks": 246, "timeouts": 60, "gaps_received": 286}
+    assert interpret({"completer_retry_err": 306}, ["rcvd_seq_err"]) == {}
 
 
 def test_pause_frames_add_up_over_priorities_and_a_bonds_members_but_their_times_do_not():
@@ -169,7 +175,7 @@ def test_rises_are_forgotten_after_ten_seconds_even_if_readings_stop():
             },
             {},
         ),
-        ({"naks": 400, "timeouts": 12}, {"nic_loss": "400 NAKs and 12 timeouts in 10 s"}),
+        ({"naks": 400, "timeouts": 12}, {"nic_loss": "400 NAKs, 12 timeouts in 10 s"}),
         ({"paused_us": 3_000_000}, {"nic_paused": "paused 30.0% of the time in 10 s"}),
         ({"pauses_sent": 50_000}, {"nic_pausing": "50,000 pause frames in 10 s"}),
         ({"cnps_received": 200_000}, {"nic_cnps": "200,000 CNPs in 10 s"}),

@@ -51,11 +51,15 @@ def is_wanted_of_ethtool(name: str) -> bool:
 
 def interpret(values: Mapping[str, int], unreadable: Iterable[str] = ()) -> dict[str, int]:
     """By meaning. An interface's counters are called INTERFACE/NAME. A sum that lacks a part is left out."""
-    return {
+    counts = {
         meaning: (max if meaning in DURATIONS else sum)(values[name] * _UNITS.get(name, 1) for name in names)
         for meaning, names in _sources(frozenset((*values, *unreadable))).items()
         if all(name in values for name in names)
     }
+    if "completer_retry_err" in values and (retries := counts.pop("timeouts", None)) is not None:
+        # rxe counts the retries that NAKs ask for among them.
+        counts |= {"timeouts": max(0, retries - counts["naks"])} if "naks" in counts else {}
+    return counts
 
 
 @lru_cache(maxsize=256)

@@ -25,7 +25,7 @@ def symptoms_of(rises: Rises) -> tuple[Symptom, ...]:
     if not rises.span_ns:
         return ()
     within = f"in {max(1, round(rises.span_ns / 1e9))} s"
-    return tuple(Symptom(kind, f"{' and '.join(parts)} {within}") for kind, parts in _parts(rises) if parts)
+    return tuple(Symptom(kind, f"{', '.join(parts)} {within}") for kind, parts in _parts(rises) if parts)
 
 
 def sends_data(rises: Rises) -> bool:
