@@ -21,7 +21,7 @@ from hopsteer_proto.defaults import NO_TELEMETRY_ADVICE
 from hopsteer_runtime.errors import BadInputError, HopsteerError
 from hopsteer_runtime.units import count_of
 
-Json = Mapping[str, Any]
+Json = dict[str, Any]
 
 _READ_WITHIN_S = 10
 _CHECKS = ("counters", "hop_telemetry", "live_steering", "probes")
