@@ -22,7 +22,7 @@ ADDRESSES = ("192.0.2.1", "192.0.2.2")
 # The GID of each device's IPv4 address.
 GID_INDEX = 1
 
-_DEADLINE_S = 300
+_DEADLINE_S = 120
 _Found = TypeVar("_Found")
 
 
@@ -61,7 +61,7 @@ class Guest:
         while not (found := find()):
             is_alive = time.monotonic() < deadline and self._qemu.poll() is None
             assert is_alive, "\n".join(["gave up waiting", *map(self.read, logs), self._console.read_text()])
-            time.sleep(0.2)
+            time.sleep(0.5)
         return found
 
     def finish(self, name: str) -> str:
