@@ -168,13 +168,36 @@ def sweeps(runs: Runs) -> None:
     )
 
 
+def unpredictable(runs: Runs) -> None:
+    rows = {
+        (name, f"`{mode}`"): (runs.start(case, mode), runs.start(case, "ecmp"))
+        for name, case in cases.UNPREDICTABLE.items()
+        for mode in ("ecmp", "rehash", "local", "full")
+    }
+    print_table(
+        ("Fabric", "Steering", "Times `ecmp`", "Mean flow, ms", "Moves", "Last move, s"),
+        (
+            (
+                *names,
+                spread(batch.speed_ups(ecmp), ".2f"),
+                spread((result.mean_fct_ns / 1e6 for result in batch.results), ".2f"),
+                moves(batch),
+                last_move_s(batch),
+            )
+            for names, (batch, ecmp) in rows.items()
+        ),
+    )
+
+
 def main() -> None:
     usual = ["headline", "formats", "fabrics", "packets", "harm", "loss"]
     parser = seed_parser(__doc__)
-    parser.add_argument("tables", nargs="*", default=usual, help=f"{', '.join(usual)}; or large or sweeps")
+    others = "large, sweeps or unpredictable"
+    parser.add_argument("tables", nargs="*", default=usual, help=f"{', '.join(usual)}; or {others}")
     parser.add_argument("--plot", type=Path, help="a file for the headline's plot")
     options = parser.parse_args()
     tables = {table.__name__: table for table in (formats, fabrics, packets, harm, loss, sweeps)}
+    tables["unpredictable"] = unpredictable
     tables["headline"] = partial(headline, plot=options.plot)
     tables["large"] = partial(fabrics, named=cases.LARGE)
     if unknown := set(options.tables) - set(tables):

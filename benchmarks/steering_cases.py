@@ -107,5 +107,8 @@ SWEEPS = {
     **{f"moves take {ms:g} ms": changed(HEADLINE, control={"move_latency_ms": ms}) for ms in (0.1, 10, 100)},
     **{f"1 in {n:,} sampled": changed(HEADLINE, telemetry={"sample_one_in": n}) for n in (128, 4096, 32_768)},
     "10% of feedback is lost": changed(HEADLINE, control={"feedback_loss": 0.1}),
+}
+UNPREDICTABLE = {
     "switches hash the QP number": changed(HEADLINE, switches={"hash_qp_number": True}),
+    "no probes": changed(HEADLINE, policy={"probes_per_s": 0}),
 }
