@@ -111,11 +111,13 @@ static void await(const struct session *session, int64_t for_ms)
     struct pollfd waits[] = {{wake_fd, POLLIN, 0}, {agent_fd, session->out[0] ? POLLOUT : POLLIN, 0}};
     eventfd_t count;
 
-    if (for_ms > 0 && poll(waits, 2, (int)for_ms) > 0 && waits[0].revents && eventfd_read(wake_fd, &count) < 0)
+    if (for_ms <= 0 || poll(waits, 2, (int)for_ms) <= 0)
+        return;
+    if (waits[0].revents && eventfd_read(wake_fd, &count) < 0)
         poll(NULL, 0, (int)for_ms); /* the job has closed it, which must not make this spin */
 }
 
-/* A process whose main thread has called pthread_exit ends with its last thread, which must not be this one. */
+/* After pthread_exit in main, a process ends with its last thread, so this one must not linger. */
 static bool is_last_thread(void)
 {
     char status[4096];

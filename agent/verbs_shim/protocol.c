@@ -76,14 +76,16 @@ static bool read_key(const char *message, struct qp_key *key)
 }
 
 /* `format` gives the fields that follow the QP's, and the closing brace. */
-__attribute__((format(printf, 4, 5))) static void write_about(struct session *session, const char *type,
-                                                              const struct qp_key *key, const char *format, ...)
+__attribute__((format(printf, 4, 5)))
+static void write_about(struct session *session, const char *type, const struct qp_key *key,
+                        const char *format, ...)
 {
     char src[INET6_ADDRSTRLEN], dst[INET6_ADDRSTRLEN];
     va_list arguments;
     size_t length = (size_t)snprintf(session->out, sizeof session->out,
                                      "{\"type\":\"%s\",\"src\":\"%s\",\"dst\":\"%s\",\"dest_qp\":%u", type,
-                                     address_text(&key->src, src), address_text(&key->dst, dst), key->dest_qp);
+                                     address_text(&key->src, src), address_text(&key->dst, dst),
+                                     key->dest_qp);
 
     va_start(arguments, format);
     vsnprintf(session->out + length, sizeof session->out - length, format, arguments);
@@ -136,7 +138,8 @@ static int move(const struct qp_key *key, uint16_t udp_sport)
     return error;
 }
 
-static void on_set_port(struct session *session, const char *message, const struct qp_key *key, int64_t age_ms)
+static void on_set_port(struct session *session, const char *message, const struct qp_key *key,
+                        int64_t age_ms)
 {
     uint64_t id, port = 0;
     char outcome[64];
@@ -149,7 +152,8 @@ static void on_set_port(struct session *session, const char *message, const stru
     else
         error = age_ms > STALE_AFTER_MS ? ETIMEDOUT : move(key, (uint16_t)port);
     write_about(session, "ack", key, ",\"id\":%" PRIu64 ",\"error\":%s}", id, error_name(error));
-    snprintf(outcome, sizeof outcome, "move to port %" PRIu64 ": %s", port, error ? error_name(error) : "applied");
+    snprintf(outcome, sizeof outcome, "move to port %" PRIu64 ": %s", port,
+             error ? error_name(error) : "applied");
     say_about(key, outcome);
 }
 

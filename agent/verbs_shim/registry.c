@@ -62,7 +62,8 @@ static struct entry *with_key(const struct qp_key *key)
     struct entry *entry;
 
     LIST_FOREACH(entry, &table.by_key[key_bucket(key)], same_key)
-        if (entry->is.key.dest_qp == key->dest_qp && !memcmp(&entry->is.key.src, &key->src, sizeof key->src) &&
+        if (entry->is.key.dest_qp == key->dest_qp &&
+            !memcmp(&entry->is.key.src, &key->src, sizeof key->src) &&
             !memcmp(&entry->is.key.dst, &key->dst, sizeof key->dst))
             break;
     return entry;
@@ -101,7 +102,8 @@ static void forget(struct entry *entry)
         return;
     LIST_REMOVE(entry, same_pointer);
     LIST_REMOVE(entry, same_key);
-    if (entry->stage == ASKED || entry->stage == REGISTERED)
+    /* Even if it was refused: that answer may have been for an earlier QP with its key. */
+    if (entry->stage != UNSENT || entry->retry_after_ms)
         restage(entry, GONE);
     else
         discard(entry);

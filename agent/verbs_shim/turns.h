@@ -16,7 +16,7 @@ struct turn {
 void turn_take(struct turn *turn, const void *object);
 void turn_give(struct turn *turn);
 
-/* The caller holds state_lock, and knows from the registry that the QP lives. False if the job is using it. */
+/* The caller holds state_lock, and knows that the QP lives. False if the job is using it. */
 bool turn_begin_move(const struct qp *qp);
 void turn_end_move(void);
 /* Whether the job is waiting for the move in progress. */

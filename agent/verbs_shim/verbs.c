@@ -58,7 +58,8 @@ static bool describe(struct connected_qp *is, const struct qp_attr *attr, int ma
         return false;
     if (!(mask & QP_DEST_QPN) && is->provider->query_qp(qp, &present, QP_DEST_QPN, &unused) != 0)
         return false;
-    is->key = (struct qp_key){source.gid, is->path.grh.dgid, (mask & QP_DEST_QPN ? attr : &present)->dest_qp_num};
+    is->key = (struct qp_key){.src = source.gid, .dst = is->path.grh.dgid};
+    is->key.dest_qp = mask & QP_DEST_QPN ? attr->dest_qp_num : present.dest_qp_num;
     is->context = qp->context;
     is->local_qp = qp->qp_num;
     snprintf(is->device, sizeof is->device, "%.63s", qp->context->device->name);

@@ -187,6 +187,14 @@ def test_a_qp_that_ends_while_the_kernel_is_being_asked_is_not_registered(host):
     assert not host.call(lambda: host.entry and host.entry.registered)
 
 
+def test_a_late_answer_about_a_qp_that_has_gone_draws_no_refusal(host):
+    sock = host.connect()
+    host.kernel.add(os.getpid(), 17, 99)
+    for late in ({"type": "ack", "id": 1, "error": "ENOENT"}, {"type": "unregister"}):
+        sock.send(json.dumps(late | QP._asdict()).encode())
+    assert claim(sock) == "registered"
+
+
 def test_a_connection_that_outlives_its_process_proves_nothing(host):
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as sock:
         script = f"import _socket as s; s.socket(fileno=0).connect('{host.folder}/actuator.sock')"

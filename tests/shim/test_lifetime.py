@@ -1,5 +1,6 @@
 """Whatever the agent and the process go through, the job never notices the shim."""
 
+import errno
 import os
 import signal
 import time
@@ -125,13 +126,16 @@ def test_the_real_agent_steers_is_stalled_and_is_killed(builds, folder):
             job.connect(number, label=number)
         settles(steerable, {(7, "address", 49_159), (8, "thread", 49_160)})
 
-        rig.sender = type("Wire", (), {"port": property(lambda _: first.port(7) or 49_159)})()
+        class Wire:
+            port = property(lambda _: first.port(7) or 49_159)
+
+        rig.sender = Wire()
         rig.bad_port, rig.good_port = 49_159, 50_000
-        first.vendor_result(16)  # EBUSY
-        assert rig.meet_loss("failed")["reason"] == "the job answered EBUSY"
-        assert first.moves_begun() == 3
-        first.vendor_result(0)
         assert (rig.meet_loss("judged")["reason"], first.port(7)) == ("cured", 50_000)
+        rig.bad_port, rig.good_port = 50_000, 50_001
+        first.vendor_result(errno.EBUSY)
+        assert rig.meet_loss("failed")["reason"] == "the job answered EBUSY"
+        assert first.moves_begun() == 1 + 3
 
         rig.agent.process.send_signal(signal.SIGSTOP)
         for job in jobs:
@@ -143,8 +147,7 @@ def test_the_real_agent_steers_is_stalled_and_is_killed(builds, folder):
         rig.agent.start()
         settles(steerable, {(7, "address", 50_000), (8, "thread", 49_160), (9, "thread", 49_161)})
 
-        rig.bad_port, rig.good_port = 50_000, 50_001
-        first.vendor_result(95)  # EOPNOTSUPP
+        first.vendor_result(errno.EOPNOTSUPP)
         eventually(lambda: any(line["reason"].startswith("not steerable") for line in rig.feed()))
         assert first.moves_begun() == 5
 

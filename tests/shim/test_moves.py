@@ -40,6 +40,14 @@ def test_qps_are_registered_as_they_connect_and_dropped_as_they_end(job, agent):
         agent.register()
         end()
         assert agent.receive() == {"type": "unregister"} | key(number)
+    job.connect(30)
+    agent.receive()
+    agent.send(type="error", message="perhaps about an earlier QP", **key(30))
+    assert (agent.move(30), job.destroy(30), agent.receive()) == (
+        "ENOENT",
+        0,
+        {"type": "unregister"} | key(30),
+    )
     job.close()
     assert agent.receive() == {"type": "unregister"} | key(99)
     assert (agent.move(99), job.moves_begun()) == ("ENOENT", 0)

@@ -141,7 +141,9 @@ class ActuatorServer:
             if message.qp in connection.queue_pairs:
                 self._registrar.release(message.qp, now_ns)
         elif (claim := connection.queue_pairs.get(message.qp)) is None:
-            self._refuse(connection, "this connection has not registered that QP", message.qp)
+            # A shim's messages cross the agent's, and it would take this for the refusal of a newer QP.
+            if connection not in self._shims:
+                self._refuse(connection, "this connection has not registered that QP", message.qp)
         elif isinstance(message, Acknowledge):
             if claim.asked and claim.asked[0] == message.id and message.error is None:
                 claim.udp_sport = claim.asked[1]

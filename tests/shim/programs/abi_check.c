@@ -40,8 +40,8 @@ SAME(sizeof(struct post_send_command), sizeof(struct ib_uverbs_cmd_hdr) + sizeof
 HEADER(command); HEADER(in_words); HEADER(out_words);
 BODY(response); BODY(qp_handle); BODY(wr_count); BODY(sge_count); BODY(wqe_size);
 
-_Static_assert(__builtin_types_compatible_p(__typeof__(mlx5dv_modify_qp_udp_sport), int(struct ibv_qp *, uint16_t)),
-               "the vendor's call");
+typedef int set_port(struct ibv_qp *, uint16_t);
+SAME(__builtin_types_compatible_p(__typeof__(mlx5dv_modify_qp_udp_sport), set_port), 1);
 
 int main(void)
 {

@@ -7,7 +7,8 @@
 
 /* Relaxed atomics only, so that they hide no race from ThreadSanitizer. */
 struct knobs {
-    atomic_int vendor_result, move_us, moves_begun, draining_polls, refuses_labels, events_asked, events_acked;
+    atomic_int vendor_result, move_us, moves_begun, draining_polls, refuses_labels;
+    atomic_int events_asked, events_acked;
 };
 #define GET(knob) atomic_load_explicit(&(knob), memory_order_relaxed)
 #define SET(knob, value) atomic_store_explicit(&(knob), value, memory_order_relaxed)

@@ -66,7 +66,8 @@ int _ibv_query_gid_ex(struct context *context, uint32_t port, uint32_t index, st
 {
     if (!context || port != 1 || flags || size != sizeof *entry)
         return EINVAL;
-    entry->gid = index == GID_IPV6 ? (struct gid){{0xFD, [15] = 1}} : (struct gid){{[10] = 0xFF, 0xFF, 127, 0, 0, 1}};
+    entry->gid = index == GID_IPV6 ? (struct gid){{0xFD, [15] = 1}}
+                                   : (struct gid){{[10] = 0xFF, 0xFF, 127, 0, 0, 1}};
     entry->gid_type = index == GID_ROCE_V1 ? 1 : GID_TYPE_ROCE_V2;
     errno = ENOTTY; /* a call that succeeds may leave anything here */
     return 0;

@@ -63,13 +63,15 @@ static int set_state(struct qp *qp, int state)
 }
 
 /* QP n is connected to QP `peer` of 127.0.0.2 or fd00::2. */
-static struct qp *connect_qp(struct context *context, int n, int peer, int label, int gid, int type, int state)
+static struct qp *connect_qp(struct context *context, int n, int peer, int label, int gid, int type,
+                             int state)
 {
     struct qp *qp = ibv_create_qp(context, type, n);
-    struct qp_attr whole = {.qp_state = QPS_RTR, .dest_qp_num = peer, .ah_attr = {.is_global = 1, .port_num = 1}};
+    struct qp_attr whole = {.qp_state = QPS_RTR, .dest_qp_num = peer, .ah_attr.is_global = 1};
     struct gid ipv6 = {{0xFD, [15] = 2}}, ipv4 = {{[10] = 0xFF, 0xFF, 127, 0, 0, 2}};
     size_t size = __builtin_offsetof(struct qp_attr, rate_limit); /* NCCL's is this short */
 
+    whole.ah_attr.port_num = 1;
     whole.ah_attr.grh = (__typeof__(whole.ah_attr.grh)){gid == GID_IPV6 ? ipv6 : ipv4, label, gid, 64, 0};
     void *attr = memcpy(malloc(size), &whole, size);
     errno = 0;
@@ -230,7 +232,11 @@ static long obey(const char *verb, const char *rest)
     ON("events_acked") return GET(knobs->events_acked);
     ON("take_event") return await_event(&event), event.event_type;
     ON("start_waiter") return pthread_create(&waiter, NULL, await_event, &event);
-    ON("end_waiter") return fake_raise(device, EVENT_PORT_ACTIVE), pthread_join(waiter, NULL), event.event_type;
+    ON("end_waiter") {
+        fake_raise(device, EVENT_PORT_ACTIVE);
+        pthread_join(waiter, NULL);
+        return event.event_type;
+    }
     ON("end_main_thread") pthread_exit(NULL);
     ON("signal") { /* fatal if any thread will take it */
         sigemptyset(&signals);
@@ -247,7 +253,8 @@ static void serve(void)
     char line[128], verb[32];
     int length;
 
-    while (fgets(line, sizeof line, stdin) && sscanf(line, "%31s%n", verb, &length) == 1 && strcmp(verb, "exit"))
+    while (fgets(line, sizeof line, stdin) && sscanf(line, "%31s%n", verb, &length) == 1 &&
+           strcmp(verb, "exit"))
         printf("%ld\n", obey(verb, line + length));
 }
 
