@@ -47,8 +47,13 @@ class Foresight:
         return self.obstacle or (Blindness.UNANSWERED if is_unanswered else None)
 
     def is_heard(self, now_ns: int) -> bool:
-        """Unless some probes are answered, the silence of others says nothing about their paths."""
         return self._answered_ns is not None and now_ns - self._answered_ns < _HEARD_FOR_NS
+
+    def trusts_silence(self, now_ns: int) -> bool:
+        """If data is reported and no probe has been for long, the fault is the probes' and not a path's."""
+        if self.obstacle or self._answered_ns is None:
+            return False
+        return now_ns - self._answered_ns < _UNANSWERED_FOR_NS
 
     def note_probes(self, count: int, now_ns: int) -> None:
         if not self._unanswered:

@@ -217,7 +217,7 @@ class Prober:
         self, paths: PathMap, port: int, unanswered: int, now_ns: int, black_holes: list[BlackHole]
     ) -> None:
         if unanswered == _BLACK_HOLE_PROBES:
-            if paths.foresight.is_heard(now_ns):
+            if paths.foresight.trusts_silence(now_ns):
                 black_holes.append((paths, port))
         elif 1 < unanswered < _BLACK_HOLE_PROBES:
             self.hurry(paths, now_ns, now_ns + _SEARCH_FOR_NS)
