@@ -1,10 +1,18 @@
 """Incidents in words, alike in the controller's verdicts and on the command line."""
 
 from hopsteer_proto.insight import Incident
-from hopsteer_proto.records import Cause
+from hopsteer_proto.records import Cause, Finding
 
 CAUSES = {cause: cause.replace("_", " ") for cause in Cause} | {Cause.PFC_STORM: "PFC storm"}
+_DROPS = {"acl": "ACL drops", "route": "routing drops", "corrupt": "corrupt frames"}
 _SURE = 0.9
+
+
+def cause_of(finding: Finding) -> str:
+    """Loss that a switch has reported is not silent, so it goes by the switch's kind of reason."""
+    if finding.cause is Cause.SILENT_LOSS and finding.drop_kind:
+        return _DROPS.get(finding.drop_kind, "switch drops")
+    return CAUSES[finding.cause]
 
 
 def places_of(incident: Incident) -> list[str]:
@@ -21,7 +29,7 @@ def places_of(incident: Incident) -> list[str]:
 def is_in_doubt(incident: Incident) -> bool:
     """Whether only one of several places is at fault. Congestion, or a dead switch, is on them all."""
     finding = incident.finding
-    is_on_all = finding.cause is Cause.LINK_DOWN and (finding.confidence or 0) > _SURE
+    is_on_all = finding.drop_kind or (finding.cause is Cause.LINK_DOWN and (finding.confidence or 0) > _SURE)
     return finding.cause.is_fault and not is_on_all and len(places_of(incident)) > 1
 
 

@@ -75,6 +75,9 @@ class Finding:
     cut_off_nic: str | None = None
     # What a slow link runs at.
     speed_bps: float | None = None
+    # Set if a switch reported the drops itself: a `DropKind`, and its own reasons, the commonest first.
+    drop_kind: str | None = None
+    drop_reasons: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

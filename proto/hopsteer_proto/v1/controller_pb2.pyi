@@ -1846,6 +1846,8 @@ class Finding(_message.Message):
     LOSS_RATIO_FIELD_NUMBER: _builtins.int
     CUT_OFF_NIC_FIELD_NUMBER: _builtins.int
     SPEED_BPS_FIELD_NUMBER: _builtins.int
+    DROP_KIND_FIELD_NUMBER: _builtins.int
+    DROP_REASONS_FIELD_NUMBER: _builtins.int
     cause: Global___Cause.ValueType
     queue_pair_count: _builtins.int
     lost: _builtins.int
@@ -1863,6 +1865,8 @@ class Finding(_message.Message):
     """The address of a NIC whose only cable holds the fault, so that no path avoids it."""
     speed_bps: _builtins.float
     """What a slow link runs at."""
+    drop_kind: _builtins.str
+    """Set if a switch reported the drops itself: "buffer", "corrupt", "acl", "route" or "other"."""
     @_builtins.property
     def links(self) -> _containers.RepeatedCompositeFieldContainer[Global___Link]:
         """Every link that the evidence cannot tell apart."""
@@ -1878,6 +1882,10 @@ class Finding(_message.Message):
     @_builtins.property
     def link_names(self) -> _containers.RepeatedCompositeFieldContainer[Global___NamedLink]:
         """One for each of `links` and then of `host_links`, or none if the controller has no topology."""
+
+    @_builtins.property
+    def drop_reasons(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The switch's own reasons, the commonest first. At most 8."""
 
     def __init__(
         self,
@@ -1898,15 +1906,19 @@ class Finding(_message.Message):
         loss_ratio: _builtins.float | None = ...,
         cut_off_nic: _builtins.str | None = ...,
         speed_bps: _builtins.float | None = ...,
+        drop_kind: _builtins.str | None = ...,
+        drop_reasons: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_cut_off_nic", b"_cut_off_nic", "_loss_ratio", b"_loss_ratio", "_speed_bps", b"_speed_bps", "confidence", b"confidence", "cut_off_nic", b"cut_off_nic", "loss_ratio", b"loss_ratio", "speed_bps", b"speed_bps"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_cut_off_nic", b"_cut_off_nic", "_drop_kind", b"_drop_kind", "_loss_ratio", b"_loss_ratio", "_speed_bps", b"_speed_bps", "confidence", b"confidence", "cut_off_nic", b"cut_off_nic", "drop_kind", b"drop_kind", "loss_ratio", b"loss_ratio", "speed_bps", b"speed_bps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_cut_off_nic", b"_cut_off_nic", "_loss_ratio", b"_loss_ratio", "_speed_bps", b"_speed_bps", "active", b"active", "cause", b"cause", "confidence", b"confidence", "cut_off_nic", b"cut_off_nic", "description", b"description", "first_ns", b"first_ns", "host_links", b"host_links", "id", b"id", "last_ns", b"last_ns", "link_names", b"link_names", "links", b"links", "loss_ratio", b"loss_ratio", "lost", b"lost", "queue_pair_count", b"queue_pair_count", "queue_pairs", b"queue_pairs", "speed_bps", b"speed_bps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_cut_off_nic", b"_cut_off_nic", "_drop_kind", b"_drop_kind", "_loss_ratio", b"_loss_ratio", "_speed_bps", b"_speed_bps", "active", b"active", "cause", b"cause", "confidence", b"confidence", "cut_off_nic", b"cut_off_nic", "description", b"description", "drop_kind", b"drop_kind", "drop_reasons", b"drop_reasons", "first_ns", b"first_ns", "host_links", b"host_links", "id", b"id", "last_ns", b"last_ns", "link_names", b"link_names", "links", b"links", "loss_ratio", b"loss_ratio", "lost", b"lost", "queue_pair_count", b"queue_pair_count", "queue_pairs", b"queue_pairs", "speed_bps", b"speed_bps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__confidence: _TypeAlias = _typing.Literal["confidence"]  # noqa: Y015
     _WhichOneofArgType__confidence: _TypeAlias = _typing.Literal["_confidence", b"_confidence"]  # noqa: Y015
     _WhichOneofReturnType__cut_off_nic: _TypeAlias = _typing.Literal["cut_off_nic"]  # noqa: Y015
     _WhichOneofArgType__cut_off_nic: _TypeAlias = _typing.Literal["_cut_off_nic", b"_cut_off_nic"]  # noqa: Y015
+    _WhichOneofReturnType__drop_kind: _TypeAlias = _typing.Literal["drop_kind"]  # noqa: Y015
+    _WhichOneofArgType__drop_kind: _TypeAlias = _typing.Literal["_drop_kind", b"_drop_kind"]  # noqa: Y015
     _WhichOneofReturnType__loss_ratio: _TypeAlias = _typing.Literal["loss_ratio"]  # noqa: Y015
     _WhichOneofArgType__loss_ratio: _TypeAlias = _typing.Literal["_loss_ratio", b"_loss_ratio"]  # noqa: Y015
     _WhichOneofReturnType__speed_bps: _TypeAlias = _typing.Literal["speed_bps"]  # noqa: Y015
@@ -1915,6 +1927,8 @@ class Finding(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__confidence) -> _WhichOneofReturnType__confidence | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cut_off_nic) -> _WhichOneofReturnType__cut_off_nic | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__drop_kind) -> _WhichOneofReturnType__drop_kind | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__loss_ratio) -> _WhichOneofReturnType__loss_ratio | None: ...
     @_typing.overload
