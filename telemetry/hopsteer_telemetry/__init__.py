@@ -1,7 +1,9 @@
-"""Capture files and wire formats in, typed per-QP summaries out."""
+"""Capture files, switches' exports and wire formats in, typed per-QP summaries out."""
 
 from hopsteer_telemetry._batch import FrameBatch
+from hopsteer_telemetry._datagrams import DatagramReader
 from hopsteer_telemetry._decoder import Decoder
+from hopsteer_telemetry._exports import ExportDecoder
 from hopsteer_telemetry.capture import CaptureReader, NotACaptureError
 from hopsteer_telemetry.devices import Device, check_devices
 from hopsteer_telemetry.export_records import DropKind, DropReport, ExporterStatus, SampledHop
@@ -14,11 +16,13 @@ from hopsteer_telemetry.wire.stamp import HopStamp
 __all__ = [
     "PROBE_QP",
     "CaptureReader",
+    "DatagramReader",
     "Decoder",
     "DecoderOptions",
     "Device",
     "DropKind",
     "DropReport",
+    "ExportDecoder",
     "ExporterStatus",
     "FrameBatch",
     "HopStamp",

@@ -1,10 +1,19 @@
+from collections.abc import Iterable
+
 from hopsteer_telemetry._batch import FrameBatch
+from hopsteer_telemetry._exports import ExportDecoder
+from hopsteer_telemetry.devices import Device
 from hopsteer_telemetry.options import DecoderOptions
 from hopsteer_telemetry.records import QpSummary
 
 class Decoder:
     def __init__(
-        self, options: DecoderOptions | None = None, *, urgent_queue_bytes: int = 16_000
+        self,
+        options: DecoderOptions | None = None,
+        *,
+        urgent_queue_bytes: int = 16_000,
+        devices: Iterable[Device] = (),
+        exports: ExportDecoder | None = None,
     ) -> None: ...
     def decode(self, batch: FrameBatch, *, start: int = 0, until_ns: int = ...) -> int: ...
     def drain(self, limit: int | None = None, *, hold_since_ns: int = ...) -> list[QpSummary]: ...

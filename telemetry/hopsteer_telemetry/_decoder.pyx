@@ -11,6 +11,7 @@ from hopsteer_telemetry._predictor cimport Predictor, predict
 from hopsteer_telemetry._psn cimport PsnStep, take_if_next, track_psn
 from hopsteer_telemetry._qp_table cimport QpTable
 from hopsteer_telemetry._tally cimport PathTally, QpState
+from hopsteer_telemetry.wire.cursor cimport cursor_over
 from hopsteer_telemetry.wire.frame cimport read_packet, walk_frame
 from hopsteer_telemetry.wire.hpcc cimport HPCC_QUEUE_UNIT_BYTES
 from hopsteer_telemetry.wire.packet cimport *
@@ -24,7 +25,7 @@ from hopsteer_telemetry.records import PROBE_QP
 
 # In the order of the enums in wire/packet.pxd.
 cdef tuple VERDICT_NAMES = (
-    None, None, "not_roce", "unknown_link_type", "cut_short", "ip_fragment", "bad_ip", "bad_udp", "bad_bth",
+    None, None, None, "not_roce", "unknown_link_type", "cut_short", "ip_fragment", "bad_ip", "bad_udp", "bad_bth",
     "bad_ifa", "unsupported_ifa_option", "bad_ioam", "bad_hpcc", "too_many_queue_pairs",
 )
 cdef tuple NOTE_NAMES = (
@@ -79,24 +80,25 @@ cdef inline void prefetch_state(PathTally tally) noexcept:
         prefetch(&tally.hops[index])
 
 
+cdef class DatagramSink:
+    cdef int offer(self, const uint8_t* source, uint32_t source_bytes, Cursor payload, int64_t time_ns) except -1:
+        """Returns whether it took the datagram."""
+        return False
+
+
 @cython.final
 cdef class Decoder:
-    """Feed it batches with `decode`, and take what it has learned with `drain`."""
+    """Feed it batches with `decode`, and take what it has learned with `drain`.
 
-    cdef Options options
-    cdef Predictor predictor
-    cdef QpTable table
-    cdef Lines lines
-    cdef bint predicts
-    cdef bint among_drops
-    cdef uint64_t drop_epoch
-    cdef uint64_t verdicts[<int>VERDICT_COUNT]
-    cdef uint64_t note_counts[<int>NOTE_COUNT]
-    cdef uint64_t pauses[8]
-    cdef readonly uint64_t frames
+    Frames that hold switches' exports go to `exports`, an `ExportDecoder`, if there is one.
+    """
 
-    def __cinit__(self, options=None, *, int64_t urgent_queue_bytes=16000, bint _predicts=True):
+    def __cinit__(
+        self, options=None, *, int64_t urgent_queue_bytes=16000, devices=(), DatagramSink exports=None,
+        bint _predicts=True,
+    ):
         options = options or DecoderOptions()
+        self.switches, self.exports = Switches(options, devices), exports
         self.options.ifa_protocol = options.ifa_protocol
         self.options.queue_unit_bytes[<int>IFA] = options.ifa_cell_bytes
         self.options.ifa_queue_words = options.ifa_queue_words
@@ -107,8 +109,9 @@ cdef class Decoder:
         self.options.hpcc = options.hpcc
         self.options.hpcc_multiplier = options.hpcc_multiplier
         self.options.queue_unit_bytes[<int>HPCC] = HPCC_QUEUE_UNIT_BYTES * options.hpcc_multiplier
+        self.options.queue_unit_bytes[<int>PLAIN_IFA] = self.options.queue_unit_bytes[<int>SFLOW] = 1
         cdef int hop_format
-        for hop_format in range(<int>IFA, <int>HPCC + 1):
+        for hop_format in range(<int>IFA, <int>FORMAT_COUNT):
             unit_bytes = self.options.queue_unit_bytes[hop_format]
             self.options.deep_queue_units[hop_format] = (urgent_queue_bytes + unit_bytes - 1) // unit_bytes
         self.options.urgent_delay_ns = 2000 + urgent_queue_bytes * 8 // 100  # that queue at 100 Gb/s
@@ -163,16 +166,36 @@ cdef class Decoder:
 
     cdef Verdict add_walked(self, const uint8_t* data, const Frame* frame) except VERDICT_COUNT:
         cdef Walk walk
-        cdef Packet packet
+        cdef PlainHop hops[MAX_HOPS]
         cdef uint32_t priority
         cdef Verdict verdict = walk_frame(&self.options, data + frame.offset, frame.length, frame.link_type, &walk)
         if verdict == PAUSE:
             for priority in range(8):
                 self.pauses[priority] += walk.paused_priorities >> priority & 1
+        if walk.is_other_udp and self.exports is not None:
+            return self.offer_datagram(&walk, frame.time_ns)
         if verdict == OK:
-            verdict = read_packet(&walk.layout, walk.data, walk.captured, &packet)
-        if verdict != OK:
+            if walk.layout.hop_format == IFA and self.switches.by_id:
+                self.switches.restate_ifa(walk.data, &walk.layout, hops)
+            verdict = self.add_found(&walk, frame.time_ns)
+        if verdict != OK and verdict != TABLE_FULL:
             self.add_notes(walk.layout.notes & 1 << LOOKS_LIKE_HPCC)  # it may be why the BTH made no sense
+        return verdict
+
+    cdef Verdict offer_datagram(self, const Walk* walk, int64_t time_ns) except VERDICT_COUNT:
+        cdef const uint8_t* ip = walk.data + walk.layout.ip_at
+        cdef uint32_t at = walk.at + 8, length = be16(walk.data + walk.at + 4)
+        # The first fragment of a long datagram reads as one that the snap length cut.
+        cdef Cursor payload = cursor_over(walk.data + at, max(length, 8U) - 8, min(walk.captured, walk.claimed) - at)
+        if walk.layout.ip_version == 6:
+            return EXPORT if self.exports.offer(ip + 8, 16, payload, time_ns) else NOT_ROCE
+        return EXPORT if self.exports.offer(ip + 12, 4, payload, time_ns) else NOT_ROCE
+
+    cdef Verdict add_found(self, const Walk* walk, int64_t time_ns) except VERDICT_COUNT:
+        """Adds a packet that a walk has followed as far as its BTH."""
+        cdef Packet packet
+        cdef Verdict verdict = read_packet(&walk.layout, walk.data, walk.captured, &packet)
+        if verdict != OK:
             return verdict
         cdef QpState qp = self.table.find_or_add(&packet)
         if qp is None:
@@ -189,9 +212,9 @@ cdef class Decoder:
                 tally, is_its_own = qp.current or next(iter(qp.tallies.values())), False
             elif tally.last_ns == ABSENT:
                 line_up(self.lines, tally, URGENT)  # a sender may be waiting to see its move land
-        if is_its_own and self.predicts and read_dest_qp(&packet) != PROBE_QP_NUMBER:
-            self.predictor.learn(&walk, <PyObject*>tally)
-        self.add_packet(tally, &packet, is_its_own, frame.time_ns)
+        if is_its_own and self.predicts and walk.layout.plain_hops == NULL and read_dest_qp(&packet) != PROBE_QP_NUMBER:
+            self.predictor.learn(walk, <PyObject*>tally)
+        self.add_packet(tally, &packet, is_its_own, time_ns)
         return OK
 
     cdef inline int add_packet(self, PathTally tally, const Packet* packet, bint with_hops, int64_t time_ns) except -1:
@@ -338,7 +361,8 @@ cdef class Decoder:
     @property
     def notes(self):
         """Packets that were counted but whose telemetry needs care, by reason."""
-        return {name: count for name, count in zip(NOTE_NAMES, self.note_counts) if count}
+        counts = (*zip(NOTE_NAMES, self.note_counts), ("unmapped_port", self.switches.unmapped_ports))
+        return {name: count for name, count in counts if count}
 
     @property
     def pause_frames(self):

@@ -35,6 +35,8 @@ cdef struct Wraps:
 
 
 cdef inline HopName read_hop_name(const Packet* packet, uint32_t index) noexcept nogil:
+    if packet.layout.plain_hops != NULL:
+        return packet.layout.plain_hops[index].name
     cdef const uint8_t* record = packet.data + packet.layout.record_at[index]
     if packet.layout.hop_format == IOAM:
         return read_ioam_name(&packet.layout.ioam, record)
@@ -155,8 +157,11 @@ cdef inline int add_hops(
         return add_ioam_hops(options, packet, tallies, layout.ioam, delay_spans_clocks)
     if layout.hop_format == IFA:
         for index in range(layout.hop_count):
-            hop = read_ifa_figures(options, packet.data + layout.record_at[index])
+            hop = read_ifa_figures(options.ifa_queue_words, packet.data + layout.record_at[index])
             trouble |= add_hop(options, IFA, &tallies[index], hop, since_last_ns)
+    elif layout.plain_hops != NULL:
+        for index in range(layout.hop_count):
+            trouble |= add_hop(options, PLAIN_IFA, &tallies[index], layout.plain_hops[index].figures, since_last_ns)
     else:
         for index in range(layout.hop_count):
             hop = read_hpcc_figures(options, packet.data + layout.record_at[index])

@@ -35,8 +35,10 @@ cdef class QpTable:
         cdef bytes addresses = ip[8:40] if packet.layout.ip_version == 6 else ip[12:20]
         cdef uint32_t dest_qp = read_dest_qp(packet)
         cdef bint is_probe = packet.opcode & 0xE0 == SERVICE_UD and dest_qp == PROBE_QP
-        # Each probed port has its own PSNs.
-        name = (addresses, dest_qp, be16(packet.data + packet.layout.udp_at) if is_probe else None)
+        # Each probed port has its own PSNs, and each place that samples a QP sees them in its own order.
+        cdef object probed_port = be16(packet.data + packet.layout.udp_at) if is_probe else None
+        # Cython 3.3 never finishes inferring the type of a tuple with a const member.
+        cdef tuple name = (addresses, dest_qp, probed_port, packet.layout.vantage)
         cdef QpState qp = self.states.get(name)
         if qp is None and len(self.states) < self.max_queue_pairs:
             qp = self.states[name] = QpState()
@@ -58,7 +60,7 @@ cdef class QpTable:
         route[0], route[1] = udp_sport, ABSENT
         if layout.hop_count:
             route[0] |= layout.hop_format << 16 | layout.path_complete << 20 | echoed << 21
-            route[1] = read_hpcc_path_id(packet) if layout.hop_format == HPCC else ABSENT
+            route[1] = read_hpcc_path_id(packet) if layout.hop_format == HPCC else layout.vantage or ABSENT
         for index in range(layout.hop_count):
             hop = read_hop_name(packet, index)
             route[2 + 2 * index], route[3 + 2 * index] = hop.switch_id, hop.egress_port

@@ -11,7 +11,7 @@ from hopsteer_telemetry.wire.packet cimport ABSENT, Layout, Options, Packet
 
 from hopsteer_telemetry.records import HopSummary, QpSummary
 
-cdef tuple FORMAT_NAMES = (None, "ifa", "ioam", "hpcc")
+cdef tuple FORMAT_NAMES = (None, "ifa", "ioam", "hpcc", "ifa", "sflow")
 cdef object make_record = tuple.__new__
 
 cdef enum:

@@ -119,6 +119,9 @@ cdef inline Verdict walk_extension(const Options* options, Walk* walk, uint32_t*
 
 
 cdef inline Verdict walk_udp(const Options* options, Walk* walk, uint32_t protocol) noexcept nogil:
+    walk.has_ifa_protocol = protocol == options.ifa_protocol
+    if walk.has_ifa_protocol and options.ifa_is_stripped:
+        protocol = PROTOCOL_UDP
     cdef const uint8_t* ifa_header = walk.data + walk.at if protocol == options.ifa_protocol else NULL
     cdef Verdict verdict = OK if ifa_header == NULL else walk_ifa_header(walk, &protocol)
     if verdict == OK:
@@ -126,6 +129,7 @@ cdef inline Verdict walk_udp(const Options* options, Walk* walk, uint32_t protoc
     if verdict != OK:
         return verdict
     if be16(walk.data + walk.at + 2) != ROCE_PORT:
+        walk.is_other_udp = ifa_header == NULL
         return NOT_ROCE
     pin(walk, walk.at, 4, 0xFF)
     walk.layout.udp_at = walk.at
@@ -143,6 +147,7 @@ cdef inline Verdict walk_frame(
     cdef int _
     walk.data, walk.captured, walk.claimed = data, captured, UINT32_MAX
     walk.pin_count = walk.paused_priorities = 0
+    walk.has_ifa_protocol = walk.is_other_udp = False
     memset(&walk.layout, 0, sizeof(Layout))
     walk.layout.link_type, walk.layout.max_captured = link_type, UINT32_MAX
     cdef Verdict verdict = walk_link_layer(walk, link_type, &ethertype)

@@ -20,17 +20,20 @@ cdef inline HopName read_ifa_name(const uint8_t* record) noexcept nogil:
     )
 
 
-cdef inline HopFigures read_ifa_figures(const Options* options, const uint8_t* record) noexcept nogil:
-    cdef HopFigures hop = HopFigures(ABSENT, unless_all_ones(be32(record + 16), 32), ABSENT, ABSENT, ABSENT)
+cdef inline int64_t read_ifa_time_ns(const uint8_t* record) noexcept nogil:
     cdef int64_t nanoseconds = be32(record + 12)
+    return <int64_t>(be32(record + 4) & 0xFFFFF) * NS_PER_S + nanoseconds if nanoseconds < NS_PER_S else ABSENT
+
+
+cdef inline HopFigures read_ifa_figures(bint queue_words, const uint8_t* record) noexcept nogil:
+    cdef HopFigures hop = HopFigures(ABSENT, unless_all_ones(be32(record + 16), 32), ABSENT, ABSENT, ABSENT)
     cdef uint32_t speed_code = record[4] >> 4
     if speed_code < 7:  # 10, 25, 40, 50, 100, 200 and 400 Gb/s: a byte each, in fives
         hop.speed_bps = (0x50_28_14_0A_08_05_02ULL >> 8 * speed_code & 0xFF) * 5 * <int64_t>NS_PER_S
-    if nanoseconds < NS_PER_S:
-        hop.time_ns = <int64_t>(be32(record + 4) & 0xFFFFF) * NS_PER_S + nanoseconds
+    hop.time_ns = read_ifa_time_ns(record)
     if hop.delay_ns >= NS_PER_S:  # Trident 3 adds a second to the residence time
         hop.delay_ns -= NS_PER_S
-    if options.ifa_queue_words:
+    if queue_words:
         hop.tx_bytes = unless_all_ones(be32(record + 20), 32)
         hop.queue_units = unless_all_ones(be16(record + 26), 16)
     return hop

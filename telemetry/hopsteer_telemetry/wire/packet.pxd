@@ -20,6 +20,7 @@ cdef enum:
 cdef enum Verdict:
     OK
     PAUSE
+    EXPORT
     NOT_ROCE
     UNKNOWN_LINK_TYPE
     CUT_SHORT
@@ -48,6 +49,10 @@ cdef enum HopFormat:
     IFA
     IOAM
     HPCC
+    # These two come as `PlainHop`s, whose queues are in bytes.
+    PLAIN_IFA
+    SFLOW
+    FORMAT_COUNT
 
 cdef struct HopName:
     int64_t switch_id
@@ -60,6 +65,11 @@ cdef struct HopFigures:
     int64_t speed_bps
     int64_t time_ns
     int64_t tx_bytes
+
+# A hop that has been read already, with its device's settings applied.
+cdef struct PlainHop:
+    HopName name
+    HopFigures figures
 
 # Byte offsets within an IOAM node record, or -1.
 cdef struct IoamFields:
@@ -76,6 +86,8 @@ cdef struct Layout:
     bint path_complete
     IoamFields ioam
     uint32_t record_at[MAX_HOPS]  # first hop first
+    const PlainHop* plain_hops
+    int64_t vantage  # where on its path a packet was sampled; 0 at the end
 
 cdef struct Pin:
     uint32_t at
@@ -88,6 +100,8 @@ cdef struct Walk:
     uint32_t captured  # bytes that may be read
     uint32_t claimed  # where the IP header says that the packet ends
     uint32_t paused_priorities
+    bint has_ifa_protocol
+    bint is_other_udp  # `at` is then its UDP header
     uint32_t pin_count  # past MAX_PINS, pins were lost
     Layout layout
     Pin pins[MAX_PINS]
@@ -104,14 +118,15 @@ cdef struct Packet:
 
 cdef struct Options:
     uint32_t ifa_protocol
+    bint ifa_is_stripped  # its protocol number stands for UDP
     bint ifa_queue_words
     int64_t ioam_namespace
     uint64_t ioam_ticks_per_s
     uint64_t ioam_tick_ns_q32  # nanoseconds per tick, times 2^32
     bint hpcc
     int64_t hpcc_multiplier
-    int64_t queue_unit_bytes[4]  # by HopFormat
-    int64_t deep_queue_units[4]  # by format
+    int64_t queue_unit_bytes[<int>FORMAT_COUNT]
+    int64_t deep_queue_units[<int>FORMAT_COUNT]
     int64_t urgent_delay_ns
 
 

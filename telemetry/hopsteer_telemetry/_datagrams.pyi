@@ -1,0 +1,9 @@
+import socket
+
+from hopsteer_telemetry._exports import ExportDecoder
+
+class DatagramReader:
+    def __init__(self, socket: socket.socket) -> None: ...
+    def read_into(self, decoder: ExportDecoder, now_ns: int, limit: int = 4096) -> int: ...
+    @property
+    def overflowed(self) -> int: ...
