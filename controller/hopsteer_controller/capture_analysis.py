@@ -1,19 +1,35 @@
 """Replays a capture through the controller's diagnosis, and totals each QP."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from hopsteer_controller.diagnosis.diagnoser import DEFAULT_QUEUE_BYTES, Diagnoser
+from hopsteer_controller.sampled_path import SampledPath
 from hopsteer_proto.records import Finding
 from hopsteer_runtime.units import SECOND_NS
-from hopsteer_telemetry import Decoder, DecoderOptions, FrameBatch, Path, QpKey, QpSummary, merge_summaries
+from hopsteer_telemetry import (
+    Decoder,
+    DecoderOptions,
+    Device,
+    DropReport,
+    ExportDecoder,
+    ExporterStatus,
+    FrameBatch,
+    Path,
+    QpKey,
+    QpSummary,
+    SampledHop,
+    merge_summaries,
+)
 
 if TYPE_CHECKING:
     from hopsteer_controller.link_names import LinkNames
 
 COUNTED_FIELDS = ("packets", "reordered", "retransmitted", "acks", "naks", "cnps", "ecn_marked")
 _MAX_PATHS_PER_QP = 64
+_MAX_DROP_REPORTS = 65_536
 # Judging a summary costs as much as decoding about 500 frames. So that a long, thin capture takes
 # time in step with its size, periods stretch past a second once the free summaries are spent.
 _FREE_SUMMARIES = 1000
@@ -22,7 +38,10 @@ _FRAMES_PER_SUMMARY = 10_000
 
 @dataclass(slots=True)
 class QpTotals:
-    """One QP over the whole capture. `latest_path` covers only the packets that took that path."""
+    """One QP over the whole capture. `latest_path` covers only the packets that took that path.
+
+    Where no packet showed its whole path, that is made of the hops in `sampled`.
+    """
 
     qp: QpKey
     udp_sport: int
@@ -31,6 +50,12 @@ class QpTotals:
     peer_qp: int | None = None
     latest_path: QpSummary | None = None
     paths: dict[tuple[bool, Path], QpSummary] = field(default_factory=dict)
+    sampled: SampledPath | None = None
+
+    def add_sample(self, sample: SampledHop) -> None:
+        self.counts.update({name: getattr(sample.summary, name) for name in COUNTED_FIELDS})
+        self.sampled = self.sampled or SampledPath()
+        self.sampled.add(sample)
 
     def add(self, summary: QpSummary) -> None:
         for name in COUNTED_FIELDS:
@@ -64,6 +89,13 @@ class CaptureReport:
     notes: dict[str, int]
     pause_frames: int
     pauses_by_priority: dict[int, int]
+    # Those with the most packets first.
+    drop_reports: Sequence[DropReport] = ()
+    exporters: Sequence[ExporterStatus] = ()
+
+
+def _age(summary: QpSummary) -> tuple[bool, int]:
+    return summary.current, summary.last_ns
 
 
 class CaptureAnalysis:
@@ -73,8 +105,14 @@ class CaptureAnalysis:
         *,
         queue_bytes: int = DEFAULT_QUEUE_BYTES,
         names: "LinkNames | None" = None,
+        devices: Sequence[Device] = (),
     ) -> None:
-        self._decoder = Decoder(options, urgent_queue_bytes=queue_bytes)
+        self._exports = ExportDecoder(options, devices=devices, urgent_queue_bytes=queue_bytes)
+        self._decoder = Decoder(
+            options, urgent_queue_bytes=queue_bytes, devices=devices, exports=self._exports
+        )
+        self._drops: dict[DropReport, DropReport] = {}
+        self._unlisted_drops = 0
         self._diagnoser = Diagnoser(queue_bytes=queue_bytes, names=names)
         self._totals: dict[QpKey, QpTotals] = {}
         self._summaries = 0
@@ -99,29 +137,57 @@ class CaptureAnalysis:
         self._close_period()
         for totals in self._totals.values():
             self._lend_echoed_path(totals)
+        for totals in self._totals.values():
+            if totals.sampled and totals.latest_path is None and (path := totals.sampled.summary()):
+                totals.latest_path, totals.udp_sport = path, path.udp_sport
+        skipped = Counter(self._decoder.skipped) + Counter(self._exports.skipped)
         return CaptureReport(
             queue_pairs=[self._totals[qp] for qp in sorted(self._totals)],
             findings=self._diagnoser.findings(),
             frames=self._decoder.frames,
             first_ns=self._first_ns,
             last_ns=None if self._first_ns is None else self._last_ns,
-            skipped=self._decoder.skipped,
-            notes=self._decoder.notes,
+            skipped=dict(skipped + Counter(too_many_drop_reports=self._unlisted_drops)),
+            notes=dict(Counter(self._decoder.notes) + Counter(self._exports.notes)),
             pause_frames=self._decoder.pause_frames,
             pauses_by_priority=self._decoder.pauses_by_priority,
+            drop_reports=sorted(self._drops.values(), key=lambda drop: -drop.packets),
+            exporters=self._exports.exporters(),
         )
 
     def _close_period(self) -> None:
-        summaries = sorted(self._decoder.drain(), key=lambda summary: (summary.current, summary.last_ns))
+        summaries = sorted(self._decoder.drain() + self._exports.drain(), key=_age)
+        samples = sorted(self._exports.drain_samples(), key=lambda sample: _age(sample.summary))
+        drops = self._exports.drain_drops()
         # The sweep for idle paths below visits every QP, so it counts as work too.
-        self._summaries += 1 + len(summaries) + self._decoder.queue_pair_count // 100
+        swept = self._decoder.queue_pair_count + self._exports.queue_pair_count
+        self._summaries += 1 + len(summaries) + len(samples) + len(drops) + swept // 100
         for summary in summaries:
-            if summary.qp not in self._totals:
-                self._totals[summary.qp] = QpTotals(summary.qp, summary.udp_sport)
-            self._totals[summary.qp].add(summary)
+            self._totals_of(summary).add(summary)
+        for sample in samples:
+            self._totals_of(sample.summary).add_sample(sample)
+        for drop in drops:
+            self._add_drop(drop)
         self._diagnoser.observe(summaries)
+        self._diagnoser.observe_samples(samples)
+        self._diagnoser.observe_drops(drops)
         self._diagnoser.close_period(self._period_end_ns)
-        self._decoder.forget_idle(paths_before_ns=self._period_end_ns - 2 * SECOND_NS)
+        for decoder in (self._decoder, self._exports):
+            decoder.forget_idle(paths_before_ns=self._period_end_ns - 2 * SECOND_NS)
+
+    def _totals_of(self, summary: QpSummary) -> QpTotals:
+        if summary.qp not in self._totals:
+            self._totals[summary.qp] = QpTotals(summary.qp, summary.udp_sport)
+        return self._totals[summary.qp]
+
+    def _add_drop(self, drop: DropReport) -> None:
+        key = drop._replace(first_ns=0, last_ns=0, packets=0)
+        if known := self._drops.get(key):
+            self._drops[key] = known._replace(last_ns=drop.last_ns, packets=known.packets + drop.packets)
+        elif len(self._drops) < _MAX_DROP_REPORTS:
+            self._drops[key] = drop
+        else:
+            self._unlisted_drops += drop.packets
 
     def _lend_echoed_path(self, responder: QpTotals) -> None:
         """In a capture made at the sender, only the ACKs show the path that the requests took."""

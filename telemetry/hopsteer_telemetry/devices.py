@@ -4,6 +4,7 @@ import ipaddress
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from hopsteer_telemetry.export_records import DropKind
 from hopsteer_telemetry.wire.frame import unpack_address
@@ -15,6 +16,8 @@ _HIGHEST_NUMBER = (1 << 32) - 1
 @dataclass(frozen=True, kw_only=True)
 class Device:
     """docs/exports.md explains each field."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
 
     switch_id: int | None = None
     addresses: tuple[str, ...] | str = ()

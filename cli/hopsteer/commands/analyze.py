@@ -14,6 +14,12 @@ from hopsteer_runtime.errors import BadInputError
 @json_flag
 @all_flag
 @topology_flag
+@click.option(
+    "--devices",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Per-switch settings, as [[devices]] in TOML.",
+)
 @click.option("--sampled", is_flag=True, help="The capture is sampled, so PSN gaps are not loss.")
 @click.option("--hpcc", is_flag=True, help="Packets carry the HPCC header, which has no marker.")
 @click.option("--hpcc-multiplier", default=1, help="Scales HPCC's byte and queue units.")
@@ -34,16 +40,18 @@ def analyze(
     as_json: bool,
     show_all: bool,
     topology: Path | None,
+    devices: Path | None,
     queue_bytes: int,
     **decoder_options: Any,
 ) -> None:
     """Show each queue pair's path, queues and loss in a capture, and name the faulty link.
 
-    CAPTURE is pcap or pcapng, plain or gzipped, or - for standard input.
+    CAPTURE is pcap or pcapng, plain or gzipped, or - for standard input. It may hold RoCEv2 packets, or what
+    switches export: IFA over IPFIX, sFlow and mirror-on-drop.
     """
     from hopsteer.views import capture_json, capture_warnings, output, progress
     from hopsteer_controller.capture_analysis import CaptureAnalysis
-    from hopsteer_telemetry import CaptureReader, DecoderOptions, NotACaptureError
+    from hopsteer_telemetry import CaptureReader, DecoderOptions, Device, NotACaptureError
 
     try:
         options = DecoderOptions(**decoder_options)
@@ -55,7 +63,12 @@ def analyze(
         from hopsteer_controller.link_names import LinkNames, read_topology
 
         names = LinkNames(read_topology(topology))
-    analysis = CaptureAnalysis(options, queue_bytes=queue_bytes, names=names)
+    switches: tuple[Device, ...] = ()
+    if devices:
+        from hopsteer.commands.devices_file import read_devices
+
+        switches = read_devices(devices)
+    analysis = CaptureAnalysis(options, queue_bytes=queue_bytes, names=names, devices=switches)
     try:
         with _open(capture) as stream, progress.reading(stream) as advance:
             reader = CaptureReader(stream)

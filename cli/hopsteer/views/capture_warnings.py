@@ -14,6 +14,15 @@ _ADVICE = {
     "path_incomplete": "ran out of room for hop records, so their paths are incomplete",
     "too_many_paths": "took paths past the limit, so their hops were not read",
 }
+_EXPORT_ADVICE = {
+    "export_cut_short": (
+        "export",
+        "lost records to the snap length or to fragmentation; capture whole frames",
+    ),
+    "clip_too_short": ("report", "ended before the packet's RoCEv2 header; have the switch send 128 bytes"),
+    "unknown_ipfix_set": ("IPFIX set", "held neither IFA nor drop reports"),
+    "unmapped_port": ("port number", "had no entry in the device's map, and stayed as sent"),
+}
 
 
 def warnings_for(report: CaptureReport, options: DecoderOptions) -> list[str]:
@@ -21,6 +30,12 @@ def warnings_for(report: CaptureReport, options: DecoderOptions) -> list[str]:
     warnings = [
         f"{count_of(counts[name], 'frame')} {advice}" for name, advice in _ADVICE.items() if name in counts
     ]
+    for name, (noun, advice) in _EXPORT_ADVICE.items():
+        warnings += [f"{count_of(counts[name], noun)} {advice}"] if name in counts else []
+    if lost_exports := sum(exporter.lost for exporter in report.exporters):
+        warnings.append(
+            f"{count_of(lost_exports, 'export')} went missing on the way here, which is not counted as loss"
+        )
     roce_frames = report.frames - report.skipped.get("not_roce", 0)
     if 2 * counts.get("looks_like_hpcc", 0) > roce_frames:
         warnings.append("most RoCEv2 packets look as if an HPCC header precedes the BTH; if so, pass --hpcc")

@@ -54,5 +54,5 @@ def print_findings(
                 )
             )
             if index == 0:
-                text.stylize("bold red", len(lead), len(lead) + len(finding.cause))
+                text.stylize("bold red", len(lead), len(lead) + len(line.partition(" on ")[0]))
             console.print(text, soft_wrap=True)

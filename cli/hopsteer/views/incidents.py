@@ -10,7 +10,7 @@ from hopsteer.views.findings_text import confidence_text, queue_pairs_hit
 from hopsteer.views.output import print_json
 from hopsteer.views.screen import Line, clock, length, listed, print_rows, rows_of, wrapped
 from hopsteer.views.tables import Cell, make_console, print_table
-from hopsteer_proto.incident_text import CAUSES, is_in_doubt, place_of, places_of
+from hopsteer_proto.incident_text import cause_of, is_in_doubt, place_of, places_of
 from hopsteer_proto.insight import Incident, JobHit
 from hopsteer_proto.json_form import to_json
 from hopsteer_runtime.units import count_of, format_rate, format_share
@@ -26,13 +26,14 @@ def cause_text(incident: Incident) -> str:
     finding = incident.finding
     ratio = finding.loss_ratio
     parts = [
-        CAUSES[finding.cause],
+        cause_of(finding),
         ratio and ("every packet" if ratio == 1 else f"{format_share(ratio)} of packets"),
         finding.speed_bps and f"running at {format_rate(finding.speed_bps)}",
         finding.lost and f"{finding.lost:,} lost",
     ]
     confidence = f"; {confidence_text(finding)}" if finding.confidence is not None else ""
-    return ", ".join(part for part in parts if part) + confidence
+    reasons = f"; the switch says {listed(finding.drop_reasons, 3)}" if finding.drop_reasons else ""
+    return ", ".join(part for part in parts if part) + reasons + confidence
 
 
 def when_text(incident: Incident) -> str:
@@ -64,7 +65,7 @@ def hit_text(hit: JobHit) -> str:
 
 def summary_text(incident: Incident) -> str:
     state = incident.ending or "open"
-    cause = CAUSES[incident.finding.cause]
+    cause = cause_of(incident.finding)
     return f"{cause} on {place_of(incident)}, from {clock(incident.finding.first_ns)}, {state}"
 
 
@@ -79,7 +80,7 @@ def _row(incident: Incident, *, is_wide: bool) -> list[Cell]:
             f"{incident.ending or 'open'} {lasted}" if is_wide else incident.ending or "open",
             style_of(incident),
         ),
-        CAUSES[finding.cause],
+        cause_of(finding),
         one_line(place_of(incident)),
         *([f"{finding.queue_pair_count:,}", one_line(listed(jobs, 2)) or "-"] if is_wide else []),
     ]

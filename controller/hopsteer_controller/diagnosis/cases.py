@@ -1,6 +1,6 @@
 """A case is a finding while it is being worked on: it has its suspects as links, and all of its QPs."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from heapq import nsmallest
@@ -9,13 +9,14 @@ from hopsteer_controller.diagnosis.link_table import LinkTable
 from hopsteer_proto.nic_links import nic_end, nic_link
 from hopsteer_proto.records import MAX_LISTED_QUEUE_PAIRS, Cause, Finding
 from hopsteer_runtime.units import SECOND_NS, count_of
-from hopsteer_telemetry import PROBE_QP, Link, QpKey
+from hopsteer_telemetry import PROBE_QP, DropReport, Link, QpKey
 
 Pair = tuple[str, str]
 
 _MAX_ENDED = 1000
 MAX_QUEUE_PAIRS = 16_384
 _MAX_PAIRS = 16
+MAX_REASONS = 8
 # A fault that returns this soon is the same incident, so that a flapping cable makes one.
 _RELAPSE_WITHIN_NS = 300 * SECOND_NS
 
@@ -42,6 +43,11 @@ class Case:
     is_dead: bool = False
     # Set if the suspects are the cables of one dead switch.
     switch_id: int | None = None
+    # Set if a switch reported the drops itself.
+    drop_kind: str | None = None
+    drop_reasons: tuple[str, ...] = ()
+    # Whether its links may be sound, so that no host is to be isolated for it.
+    spares_host: bool = False
     relapses: int = 0
     # Addresses between which probes can cross the suspects.
     pairs: list[Pair] = field(default_factory=list)
@@ -54,6 +60,12 @@ class Case:
                 self.queue_pairs.add(qp)
             if len(self.pairs) < _MAX_PAIRS and qp[:2] not in self.pairs:
                 self.pairs.append(qp[:2])
+
+
+def count_reason(reasons: Counter[str], drop: DropReport) -> None:
+    reason = f"{drop.reason}: {drop.detail}" if drop.detail else drop.reason
+    if reason in reasons or len(reasons) < MAX_REASONS:
+        reasons[reason] += drop.packets
 
 
 class Casebook:
@@ -72,7 +84,8 @@ class Casebook:
     def open(self, case: Case, now_ns: int) -> Case:
         """Gives it a number: that of its earlier self, if this is a relapse."""
         for earlier in reversed(self.ended if case.is_located else ()):
-            is_same = earlier.cause is case.cause and set(earlier.suspects) == set(case.suspects)
+            is_alike = earlier.cause is case.cause and earlier.drop_kind == case.drop_kind
+            is_same = is_alike and set(earlier.suspects) == set(case.suspects)
             if is_same and case.first_ns - earlier.last_ns < _RELAPSE_WITHIN_NS:
                 self.ended.remove(earlier)
                 case.id, case.first_ns, case.relapses = earlier.id, earlier.first_ns, earlier.relapses + 1
@@ -97,6 +110,7 @@ class Casebook:
         from_nics = [link for link in case.suspects if nic_end(link)]
         links = [link for link in case.suspects if not nic_end(link)]
         returns = f" It has come back {count_of(case.relapses, 'time')}."
+        may_cut_off = case.cause.is_fault and not case.spares_host
         return Finding(
             id=case.id,
             cause=case.cause,
@@ -113,7 +127,9 @@ class Casebook:
             active=case.active,
             description=case.description + returns * bool(case.relapses),
             confidence=round(case.confidence, 3),
-            cut_off_nic=self._links.cut_off_nic(case.suspects) if case.cause.is_fault else None,
+            cut_off_nic=self._links.cut_off_nic(case.suspects) if may_cut_off else None,
+            drop_kind=case.drop_kind,
+            drop_reasons=case.drop_reasons,
         )
 
     def restored(self, finding: Finding) -> Case:
@@ -135,6 +151,9 @@ class Casebook:
             confidence=finding.confidence or 1.0,
             is_located=(finding.confidence or 1.0) > 0.9,
             is_dead=finding.cause in (Cause.LINK_DOWN, Cause.PFC_STORM) or finding.loss_ratio == 1,
+            drop_kind=finding.drop_kind,
+            drop_reasons=finding.drop_reasons,
+            spares_host=bool(finding.drop_kind) and not finding.cut_off_nic,
         )
         case.note_hit(finding.queue_pairs)
         return case

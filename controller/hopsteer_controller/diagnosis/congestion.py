@@ -76,7 +76,7 @@ class CongestionTracker:
         while spread := {
             link
             for link, share in shares.items()
-            if share and link not in held_back
+            if share and link not in held_back and not loads[link].buffer_drops
             for fed in loads[link].feeds
             if share < _PAUSED_SHARE * (1 if fed in held_back else min(1, shares.get(fed) or 0))
         }:
@@ -126,6 +126,7 @@ class CongestionTracker:
                 if link in fresh:
                     times_ns = self._onset_ns(load, period)
                     self._episodes[link] = Episode(self._casebook.new_id(now_ns), link, group, *times_ns)
+                    self._episodes[link].is_place_guessed = load.is_place_guessed
                 episode = self._episodes[link]
                 episode.add(load, full)
                 episode.group_senders = max(episode.group_senders, senders)
@@ -161,7 +162,7 @@ class CongestionTracker:
         )
         if load.samples >= _MIN_SAMPLES and load.backlog_bytes >= self._queue_bytes and not is_passing:
             return True
-        if min(load.overflow_gaps, load.overflow_lost) >= _MIN_OVERFLOW_GAPS:
+        if load.buffer_drops or min(load.overflow_gaps, load.overflow_lost) >= _MIN_OVERFLOW_GAPS:
             return True
         return (
             (load.queued_samples or 0) >= _MIN_SAMPLES

@@ -20,13 +20,16 @@ from hopsteer_controller.diagnosis.link_table import LinkTable
 from hopsteer_controller.diagnosis.outages import Outages
 from hopsteer_controller.diagnosis.path_memory import PathMemory, Rehash
 from hopsteer_controller.diagnosis.period import Delivery, LinkLoad, Period
+from hopsteer_controller.diagnosis.reported_drops import ReportedDropTracker
 from hopsteer_controller.diagnosis.silent_loss import SilentLossTracker
+from hopsteer_controller.diagnosis.single_hops import SingleHops
 from hopsteer_controller.diagnosis.slow_links import SlowLinkTracker
 from hopsteer_controller.diagnosis.storms import StormTracker
 from hopsteer_proto.inquiry import Errand, HostNews
 from hopsteer_proto.nic_links import whole_path
 from hopsteer_proto.records import Cause, Drops, Finding, LinkChange
-from hopsteer_telemetry import Link, Path, QpKey, QpSummary
+from hopsteer_runtime.bounded import BoundedQueue
+from hopsteer_telemetry import DropKind, DropReport, Link, Path, QpKey, QpSummary, SampledHop
 
 if TYPE_CHECKING:
     from hopsteer_controller.link_names import LinkNames
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
 # Four full-sized packets. A link that merely carries traffic holds one or two.
 DEFAULT_QUEUE_BYTES = 16_000
 REMEMBER_S = 60
+_MAX_EXPORTS_PER_PERIOD = 500_000
 
 
 class Diagnoser:
@@ -64,6 +68,10 @@ class Diagnoser:
         self._congestion = CongestionTracker(
             links, casebook, queue_bytes=queue_bytes, remember_ns=remember_ns
         )
+        self._single_hops = SingleHops(links)
+        self._reported = ReportedDropTracker(links, casebook, remember_ns=remember_ns)
+        self._samples = BoundedQueue[SampledHop](_MAX_EXPORTS_PER_PERIOD)
+        self._drop_reports = BoundedQueue[DropReport](_MAX_EXPORTS_PER_PERIOD)
         self._drops = DropMonitor(links)
         self._errands = ErrandPlanner(links, self._paths)
         self._board = board = LinkBoard(links)
@@ -75,6 +83,7 @@ class Diagnoser:
         self._stalls: list[Rehash] = []
         self._outages = Outages()
         self._congested_before: set[Link] = set()
+        self._overflowed_before: set[Link] = set()
         self._closed_ns = 0
         self._cases: dict[int, Case] | None = None
         self._findings: list[Finding] | None = None
@@ -85,6 +94,16 @@ class Diagnoser:
     def observe(self, summaries: Iterable[QpSummary]) -> None:
         for summary in summaries:
             self._period.add(summary)
+
+    def observe_samples(self, samples: Iterable[SampledHop]) -> None:
+        for sample in samples:
+            self._samples.append(sample)
+
+    def observe_drops(self, drops: Iterable[DropReport]) -> None:
+        """Switches drop other traffic all day, for good reasons, so that is no evidence."""
+        for drop in drops:
+            if not drop.other_traffic:
+                self._drop_reports.append(drop)
 
     def take_news(self, news: HostNews, now_ns: int) -> None:
         for loss in news.shared_losses:
@@ -106,7 +125,9 @@ class Diagnoser:
             if not (finding.active and finding.cause.is_fault and (finding.links or finding.host_links)):
                 continue
             case = self._casebook.restored(finding)
-            if case.cause is Cause.PFC_STORM:
+            if case.drop_kind:
+                self._reported.restore(case, now_ns)
+            elif case.cause is Cause.PFC_STORM:
                 self._storms.restore(case, now_ns)
             elif case.is_dead:
                 self._dead.restore(case, now_ns)
@@ -117,7 +138,12 @@ class Diagnoser:
     def close_period(self, now_ns: int) -> list[LinkChange]:
         period, self._period = self._period, self._new_period()
         self.last_period = period
+        drops = self._drop_reports.take()
+        buffer_drops = [drop for drop in drops if drop.kind is DropKind.BUFFER]
+        unmeasured = self._single_hops.add(period, self._samples.take(), buffer_drops)
+        self._links.update(unmeasured, now_ns)
         self._links.update(period.links, now_ns)
+        self._reported.add((drop for drop in drops if drop.kind is not DropKind.BUFFER), period, now_ns)
         self._storms.judge(now_ns)
         if self._is_live:  # a capture brings no probes, so it could never show a link to be dead
             self._judge_dead_links(period, now_ns)
@@ -125,13 +151,19 @@ class Diagnoser:
         self._slow.judge(period, held_back, now_ns)
         # A drop is noticed only when the next packet arrives, which can be after the queue has gone.
         full = set() if self._lossless else congested | self._congested_before
+        # A switch's own word holds even on a fabric that should be lossless.
+        overflowed = {link for link in congested if period.links[link].buffer_drops}
+        full, self._overflowed_before = full | overflowed | self._overflowed_before, overflowed
         self._loss.add(self._unexplained(period.deliveries, now_ns), full, now_ns)
+        if self._is_live:
+            self._reported.close_quiet(self._open_faults(), now_ns)
         self._drops.add(period.deliveries, now_ns)
         self._congestion.judge(period, congested - held_back, self._faults(), now_ns)
         self._congested_before, self._closed_ns, self._cases, self._findings = congested, now_ns, None, None
         if not self._is_live:
             return []
-        return self._board.advance(period.links, self._open_faults(), self._gather(), held_back, now_ns)
+        on_links = [case for case in self._shown(self._open_faults()) if case.drop_kind in (None, "corrupt")]
+        return self._board.advance(period.links, on_links, self._gather(), held_back, now_ns)
 
     def _judge_dead_links(self, period: Period, now_ns: int) -> None:
         for rehash in self._paths.add(period.sightings):
@@ -154,17 +186,23 @@ class Diagnoser:
         trackers = (self._storms, self._dead, self._loss, self._slow)
         return [case for tracker in trackers for case in tracker.open_cases()]
 
+    def _shown(self, inferred: Iterable[Case]) -> list[Case]:
+        """With the cases that switches reported, in place of those that they explain."""
+        return [*self._reported.unexplained(inferred), *self._reported.open_cases()]
+
     def _faults(self) -> list[Case]:
         """Open or ended. A capture's loss is located only once, at its end."""
         if self._remember_ns is None:
             return [*self._slow.open_cases(), *self._casebook.ended]
         # An episode of congestion is kept for as long as evidence is, and may have outlasted its fault.
-        return [*self._open_faults(), *self._casebook.ended_since(self._closed_ns - 2 * self._remember_ns)]
+        ended = self._casebook.ended_since(self._closed_ns - 2 * self._remember_ns)
+        return self._shown([*self._open_faults(), *ended])
 
     def _gather(self) -> dict[Link, Trouble]:
         """Brings every case up to date, and returns the reason for each queue."""
         queues, troubles = self._congestion.cases(self._faults(), self._closed_ns)
-        self._cases = {case.id: case for case in [*self._casebook.ended, *queues, *self._open_faults()]}
+        cases = self._shown([*self._casebook.ended, *queues, *self._open_faults()])
+        self._cases = {case.id: case for case in cases}
         return troubles
 
     def _all_cases(self) -> dict[int, Case]:
@@ -245,5 +283,6 @@ class Diagnoser:
             "pairs": self._paths.pairs.shed,
             "doubts": self._dead.book.shed,
             "drops": self._drops.tallies.shed,
+            "exports": self._samples.shed + self._drop_reports.shed + self._reported.shed,
             "questions": self._errands.shed,
         }

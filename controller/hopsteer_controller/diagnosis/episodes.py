@@ -5,7 +5,7 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hopsteer_controller.diagnosis.cases import MAX_QUEUE_PAIRS
+from hopsteer_controller.diagnosis.cases import MAX_QUEUE_PAIRS, count_reason
 from hopsteer_controller.diagnosis.period import Group, LinkLoad
 from hopsteer_proto.records import Cause
 from hopsteer_runtime.units import MS_NS
@@ -45,6 +45,10 @@ class Episode:
     max_queue_bytes: int = 0
     max_delay_ns: int = 0
     lost: int = 0
+    # Of the drops that the switch reported, which hosts may have counted in `lost` too.
+    reported: int = 0
+    reasons: Counter[str] = field(default_factory=Counter)
+    is_place_guessed: bool = False
 
     def is_superseded_by(self, load: LinkLoad) -> bool:
         """A queue that other QPs make, after a calm, has another cause."""
@@ -72,6 +76,11 @@ class Episode:
         self.max_queue_bytes = max(self.max_queue_bytes, load.max_queue_bytes or 0)
         self.max_delay_ns = max(self.max_delay_ns, load.max_delay_ns or 0)
         self.lost += load.overflow_lost
+        for drop in load.buffer_drops:
+            self.reported += drop.packets
+            count_reason(self.reasons, drop)
+        if self.is_place_guessed:  # more traffic may have shown what the link leads to
+            self.group, self.is_place_guessed = load.group, load.is_place_guessed
 
     @property
     def is_shared(self) -> bool:

@@ -26,6 +26,8 @@ class LinkEntry:
     seen_ns: int
     # The highest speed that it has stamped, or shown by carrying it.
     best_bps: float = 0.0
+    # When a packet was last seen beyond it, which one switch's report never shows.
+    crossed_ns: int | None = None
 
 
 class LinkTable:
@@ -47,14 +49,20 @@ class LinkTable:
             if entry.load.group != load.group:
                 self._groups[entry.load.group].discard(link)
                 self._groups[load.group].add(link)
+            crossed_ns = load.last_ns
             load.far_end, load.last_ns = (
                 load.far_end or entry.load.far_end,
                 max(load.last_ns, entry.load.last_ns),
             )
             entry.load, entry.seen_ns = load, now_ns
+            if load.is_one_hop:
+                continue
+            if entry.crossed_ns is None:
+                self._learn_cable(link, load)
+            entry.crossed_ns = max(crossed_ns, entry.crossed_ns or 0)
             entry.best_bps = max(entry.best_bps, load.speed_bps or load.proven_bps)
             self._switch_seen_ns[link.switch_id] = max(
-                load.last_ns, self._switch_seen_ns.get(link.switch_id, 0)
+                entry.crossed_ns, self._switch_seen_ns.get(link.switch_id, 0)
             )
 
     def _add(self, link: Link, load: LinkLoad) -> LinkEntry | None:
@@ -66,20 +74,39 @@ class LinkTable:
             # An idle link sends no telemetry, so only the topology can show that there was room.
             self._groups[load.group].update(self.names.parallel_to(link))
         self._groups[load.group].add(link)
+        is_vague = load.is_one_hop and link.egress_port is None
+        if self.names and self.names.has_ids and self.names.stated_index_of(link) is None and not is_vague:
+            self.unnamed.append(link)
+        return entry
+
+    def _learn_cable(self, link: Link, load: LinkLoad) -> None:
         reverse = load.reverse
         if self.names and not (reverse and nic_end(reverse)):
             reverse = self.names.reverse_of(link) or reverse
-        if self.names and self.names.has_ids and self.names.stated_index_of(link) is None:
-            self.unnamed.append(link)
         if reverse:
             self._reverses[link], self._reverses[reverse] = reverse, self._reverses.get(reverse, link)
         for way in (link, reverse):
             if way and (end := nic_end(way)):
                 self._cables_of_nic[end.address].add(way)
-        return entry
+
+    def place_of(self, link: Link) -> tuple[str | None, Group | None] | None:
+        """Its far end and its group, if a whole path or the topology has shown them."""
+        entry = self.entries.get(link)
+        if entry and entry.crossed_ns is not None:
+            return entry.load.far_end, entry.load.group
+        index = self.names.stated_index_of(link) if self.names and link.switch_id is not None else None
+        if index is None or self.names is None:
+            return None
+        fabric = self.names.fabric
+        source, target = int(fabric.link_sources[index]), int(fabric.link_targets[index])
+        if target < fabric.nic_count:
+            return fabric.device_name(target), None
+        far_id = int(fabric.switch_ids[target - fabric.nic_count])
+        goes_down = fabric.tiers[target] < fabric.tiers[source]
+        return f"switch {far_id}", ("into", far_id) if goes_down else ("out of", link.switch_id)
 
     def last_packet_ns(self, link: Link) -> int:
-        return self.entries[link].load.last_ns if link in self.entries else 0
+        return (self.entries[link].crossed_ns or 0) if link in self.entries else 0
 
     def is_seen_since(self, link: Link, time_ns: int) -> bool:
         return self.last_packet_ns(link) > time_ns + SLACK_NS

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hopsteer_proto.inquiry import SharedLoss
 from hopsteer_proto.nic_links import nic_link, whole_path
-from hopsteer_telemetry import PROBE_QP, HopSummary, Link, Path, QpKey, QpSummary
+from hopsteer_telemetry import PROBE_QP, DropReport, HopSummary, Link, Path, QpKey, QpSummary
 
 # Links that ECMP chooses among: up out of one switch, or down into one.
 Group = tuple[str, object]
@@ -71,6 +71,12 @@ class LinkLoad:
     feeds: set[Link] = field(default_factory=set)
     overflow_lost: int = 0
     overflow_gaps: int = 0
+    # What the switch says it dropped here for want of buffer.
+    buffer_drops: list[DropReport] = field(default_factory=list)
+    # Whether all that is known comes from the switch before it, so that no packet was seen to cross it.
+    is_one_hop: bool = False
+    # Whether `group` rests on nothing but the addresses in such reports.
+    is_place_guessed: bool = False
 
     def add_traffic(self, summary: QpSummary, rate_bps: float) -> None:
         self.samples += summary.samples
@@ -181,6 +187,7 @@ class Period:
         self._covered_ns: Counter[QpKey] = Counter()
         self._queue_bytes = queue_bytes
         self._lossless = lossless
+        self._paths: dict[tuple[QpKey, int | None], Path] | None = None
 
     def add(self, summary: QpSummary) -> None:
         if summary.echoed:
@@ -188,8 +195,7 @@ class Period:
         path = whole_path(summary.qp.src, summary.path)
         if not path:
             return
-        self.first_ns = summary.first_ns if self.first_ns is None else min(self.first_ns, summary.first_ns)
-        self.last_ns = max(self.last_ns, summary.last_ns)
+        self._cover(summary.first_ns, summary.last_ns)
         if summary.samples:  # a sender's counters name a path without having seen it
             self._add_load(summary, path)
             self.sightings.append(
@@ -197,6 +203,34 @@ class Period:
             )
         if summary.lost is not None:
             self._add_delivery(summary, path, summary.lost)
+
+    def _cover(self, first_ns: int, last_ns: int) -> None:
+        self.first_ns = first_ns if self.first_ns is None else min(self.first_ns, first_ns)
+        self.last_ns = max(self.last_ns, last_ns)
+
+    def add_sample(self, load: LinkLoad, summary: QpSummary) -> None:
+        """The summary's one hop is the switch that feeds the load's link."""
+        if summary.samples:
+            self._cover(summary.first_ns, summary.last_ns)
+            load.add_traffic(summary, summary.rate_bps or 0.0)
+            load.add_hop(summary, summary.hops[0], summary.rate_bps or 0.0, self._queue_bytes)
+
+    def add_buffer_drop(self, load: LinkLoad, drop: DropReport) -> None:
+        self._cover(drop.first_ns, drop.last_ns)
+        load.buffer_drops.append(drop)
+        load.first_queued_ns = min(load.first_queued_ns or drop.first_ns, drop.first_ns)
+        load.queue_began_ns = min(load.queue_began_ns or drop.first_ns, drop.first_ns)
+        load.last_queued_ns = max(load.last_queued_ns, drop.last_ns)
+        if drop.qp and drop.qp.dest_qp != PROBE_QP:
+            load.rates_bps.setdefault(drop.qp, 0.0)
+            load.sending_bps.setdefault(drop.qp, math.inf)
+            load.hash_inputs.add((drop.qp.src, drop.qp.dst, drop.udp_sport or 0))
+
+    def path_of(self, qp: QpKey, udp_sport: int | None) -> Path:
+        """Empty if none was seen. It is for a period that has had all its summaries."""
+        if self._paths is None:
+            self._paths = {(seen.qp, seen.udp_sport): seen.path for seen in self.sightings}
+        return self._paths.get((qp, udp_sport), ())
 
     def add_shared(self, loss: SharedLoss, now_ns: int) -> None:
         links = {link: None for qp, path in loss.uses for link in whole_path(qp.src, path)}
@@ -216,8 +250,10 @@ class Period:
 
     def lasting_bps(self, link: Link) -> float:
         """Unlike a load's `traffic_bps`, it does not add up QPs that were on the link in turn."""
-        carried_bits = self.links[link].carried_bits if link in self.links else Counter()
-        return sum(bits * 1e9 / self._covered_ns[qp] for qp, bits in carried_bits.items() if bits)
+        load = self.links.get(link)
+        if load is None or load.is_one_hop:  # one switch cannot tell where else its QPs have been
+            return load.traffic_bps if load else 0
+        return sum(bits * 1e9 / self._covered_ns[qp] for qp, bits in load.carried_bits.items() if bits)
 
     def _add_load(self, summary: QpSummary, path: Path) -> None:
         self._covered_ns[summary.qp] += summary.last_ns - summary.first_ns

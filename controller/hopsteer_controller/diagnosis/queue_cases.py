@@ -1,20 +1,22 @@
 """Gathers episodes of congestion into cases, one for each cause."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from hopsteer_controller.diagnosis import wording
 from hopsteer_controller.diagnosis.aftermath import Aftermath
-from hopsteer_controller.diagnosis.cases import Case
+from hopsteer_controller.diagnosis.cases import MAX_REASONS, Case
 from hopsteer_controller.diagnosis.episodes import Episode
 from hopsteer_controller.diagnosis.link_table import LinkTable
 from hopsteer_controller.diagnosis.period import Group
 from hopsteer_proto.records import Cause
 from hopsteer_runtime.units import SECOND_NS
-from hopsteer_telemetry import Link
+from hopsteer_telemetry import DropKind, Link
 
 _ACTIVE_FOR_NS = 2 * SECOND_NS
 # Steering can take this long to spread an overload, and until then it looks like collisions.
 _FRINGE_NS = 5 * SECOND_NS
+_GUESSED_CONFIDENCE = 0.7
 
 
 class QueueCases:
@@ -52,6 +54,8 @@ class QueueCases:
             overload = self._overloads.get(parts[0].group) if case.cause is Cause.COLLISION else None
             if overload and _is_during(case, overload):
                 overload.queue_pairs |= case.queue_pairs
+                overload.drop_kind = overload.drop_kind or case.drop_kind
+                overload.drop_reasons = overload.drop_reasons or case.drop_reasons
                 owners |= dict.fromkeys(case.suspects, overload)
             else:
                 cases.append(case)
@@ -67,7 +71,10 @@ class QueueCases:
         roomy = (len(alternatives - scene.equally_full) for scene, _ in first.scenes.most_common())
         links = tuple(sorted((episode.link for episode in episodes), key=wording.link_order))
         queue_pairs = {qp for episode in episodes for qp in episode.queue_pairs}
-        lost = max(0, sum(episode.lost for episode in episodes))
+        lost = max(0, sum(max(e.lost, e.reported) if e.reported else e.lost for e in episodes))
+        counts = sum((episode.reasons for episode in episodes), Counter[str]())
+        reasons = tuple(reason for reason, _ in counts.most_common(MAX_REASONS))
+        is_guessed = any(episode.is_place_guessed for episode in episodes)
         description = wording.congestion(
             cause,
             [self._links.name(link) for link in links],
@@ -78,6 +85,8 @@ class QueueCases:
             max_queue_bytes=max(episode.max_queue_bytes for episode in episodes),
             max_delay_ns=max(episode.max_delay_ns for episode in episodes),
             lost=lost,
+            reported=sum(episode.reported for episode in episodes),
+            reasons=reasons,
         )
         return Case(
             id=min(episode.id for episode in episodes),
@@ -88,7 +97,10 @@ class QueueCases:
             first_ns=min(episode.first_ns for episode in episodes),
             last_ns=max(episode.last_ns for episode in episodes),
             active=any(now_ns - episode.judged_ns < _ACTIVE_FOR_NS for episode in episodes),
-            description=description,
+            description=description + wording.GUESSED * is_guessed,
+            confidence=_GUESSED_CONFIDENCE if is_guessed else 1.0,
+            drop_kind=DropKind.BUFFER.value if reasons else None,
+            drop_reasons=reasons,
         )
 
 

@@ -36,6 +36,7 @@ def rationed_links(
         (link, load, speed_bps)
         for link, load in period.links.items()
         if len(load.rates_bps) > 1
+        and not load.is_one_hop
         and (speed_bps := links.speed_bps(link))
         and period.lasting_bps(link) >= full_share(load) * speed_bps
     ]

@@ -44,7 +44,8 @@ class SlowLinkTracker:
     def judge(self, period: Period, held_back: Container[Link], now_ns: int) -> None:
         """`held_back` links drain slowly because PFC pauses them."""
         saturated_before, self._saturated = self._saturated, set()
-        for link, load in period.links.items():
+        # One switch's samples cannot show whether PFC from the next one slows a link.
+        for link, load in (item for item in period.links.items() if not item[1].is_one_hop):
             if load.speed_bps:
                 self._note(link, load.speed_bps, _STATED_SHARE, load, now_ns)
             elif not self._is_own_queue(link, load, period, held_back):

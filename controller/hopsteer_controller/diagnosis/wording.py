@@ -11,6 +11,8 @@ from hopsteer_telemetry import Link, QpKey
 _MAX_NAMED_LINKS = 6
 _LAST_ID = 1 << 64
 UNCONFIRMED = " Probes have not borne this out."
+GUESSED = " Only this switch has told of the link, so what it leads to is a guess; a topology would say."
+_DROPS = {"acl": "ACL drops", "route": "Routing drops", "corrupt": "Corrupt frames"}
 _UNTOLD = " The paths seen so far cannot tell these links apart."
 
 
@@ -55,7 +57,17 @@ def congestion(
     return f"Overload on {place}: {sharers} send more than fits on all the parallel links that were seen."
 
 
-def queue_evidence(*, max_queue_bytes: int, max_delay_ns: int, lost: int) -> str:
+def queue_evidence(
+    *, max_queue_bytes: int, max_delay_ns: int, lost: int, reported: int = 0, reasons: Sequence[str] = ()
+) -> str:
+    if reported:
+        said = f" The switch reported dropping {count_of(reported, 'packet')} ({'; '.join(reasons)})."
+        if not (max_queue_bytes or max_delay_ns):
+            return said
+        seen_lost = lost if lost > reported else 0
+        return (
+            queue_evidence(max_queue_bytes=max_queue_bytes, max_delay_ns=max_delay_ns, lost=seen_lost) + said
+        )
     if not (max_queue_bytes or lost or max_delay_ns):
         return " The link is full, and congestion control keeps its queue empty."
     if max_queue_bytes:
@@ -87,6 +99,13 @@ def silent_loss(
     else:
         text += " vanished with no queue to explain it."
     return text + _UNTOLD * (len(suspects) > 1)
+
+
+def reported_drops(case: Case, places: Sequence[str], *, switch: str) -> str:
+    what = _DROPS.get(case.drop_kind or "", "Switch drops")
+    said = f"{switch} reported dropping {count_of(case.lost, 'packet')} ({'; '.join(case.drop_reasons)})"
+    is_by_design = case.drop_kind in ("acl", "route")
+    return f"{what} on {_listed(places, 'and')}: {said}." + " The link is not at fault." * is_by_design
 
 
 def black_hole(suspects: Sequence[str]) -> str:
@@ -136,6 +155,8 @@ def pfc_storm(
 
 def health_reason(case: Case) -> str:
     """A fault in a few words, for each of its suspects."""
+    if case.drop_kind:
+        return f"the switch reports drops ({'; '.join(case.drop_reasons[:1])})"
     what = {
         Cause.SILENT_LOSS: "black hole"
         if case.is_dead

@@ -9,7 +9,7 @@ from hopsteer_controller.explain.selection import About, brief, gravity
 from hopsteer_controller.explain.window import Window
 from hopsteer_controller.history.chronicle import Life
 from hopsteer_controller.history.samples import Sample, largest
-from hopsteer_proto.incident_text import CAUSES, dead_switch_of, place_of, places_of
+from hopsteer_proto.incident_text import cause_of, dead_switch_of, place_of, places_of
 from hopsteer_proto.insight import Allocation, Concern, Ending, Explanation, Incident, Steering, Verdict
 from hopsteer_proto.isolations import AuditRecord, Isolation
 from hopsteer_proto.records import Cause, Health, LinkChange, LinkStatus, Move
@@ -30,6 +30,12 @@ _CURES = {
     Cause.PFC_STORM: "Reset or drain the NIC at the end of {place}. The other paused links are its victims.",
     Cause.INCAST: "No path avoids an incast: spread the receivers, or stagger the senders.",
     Cause.OVERLOAD: "No path has room: place the job on fewer leaves, or add capacity.",
+}
+# For drops that a switch reported. A corrupt frame is a link's doing, and has the cure of silent loss.
+_DROP_CURES: dict[str | None, str] = {
+    "acl": "Check the ACLs on the switch at {place}. The link is not at fault.",
+    "route": "Check the routes and neighbours of the switch at {place}. The link is not at fault.",
+    "other": "Look the reason up in the manual of the switch at {place}.",
 }
 
 
@@ -150,7 +156,9 @@ def _blame(facts: Facts, ranked: Sequence[tuple[bool, Incident]]) -> tuple[Verdi
     verdict, label = (
         (Verdict.FAULT, "Network fault") if finding.cause.is_fault else (Verdict.CONGESTION, "Congestion")
     )
-    text = f"{label}: {CAUSES[finding.cause]} on {place_of(worst)}"
+    text = f"{label}: {cause_of(finding)} on {place_of(worst)}"
+    if finding.drop_reasons:
+        text += f" ({finding.drop_reasons[0]})"
     if hit and not (hit.queue_pairs or finding.cut_off_nic):
         text += f" {'is' if is_going_on else 'was'} on the path of {about}"
     elif about.kind in ("job", "host"):
@@ -160,13 +168,13 @@ def _blame(facts: Facts, ranked: Sequence[tuple[bool, Incident]]) -> tuple[Verdi
     elif about.is_bystander(worst):
         verdict = Verdict.CONGESTION
         text = f"Congestion: {about} {'has' if is_going_on else 'had'} queues because of a fault elsewhere"
-        text += f", {CAUSES[finding.cause]} on {place_of(worst)}"
+        text += f", {cause_of(finding)} on {place_of(worst)}"
     if worst.ending:
         text += ". It has been cleared" if worst.ending is Ending.CLEARED else ". It is over"
     elif hit and not hit.is_still_on:
         text += ". It is still open" + ", but the job is no longer on it" * facts.is_running
     if not is_going_on and (present := next((incident for is_on, incident in ranked if is_on), None)):
-        text += f". Still going on: {CAUSES[present.finding.cause]} on {place_of(present)}"
+        text += f". Still going on: {cause_of(present.finding)} on {place_of(present)}"
     return verdict, f"{text}."
 
 
@@ -209,6 +217,9 @@ def _remedies(facts: Facts, worst: Incident, moved: Steering) -> Iterator[str]:
         yield f"Nothing, unless it comes back: `hopsteer incidents --link {shlex.quote(worst.suspects[0])}`."
     elif switch := dead_switch_of(worst):
         yield f"Check {switch} itself: its power, its line cards and its log."
+    elif cure := _DROP_CURES.get(finding.drop_kind):
+        yield cure.format(place=place_of(worst))
+        return
     elif cure := _CURES.get(finding.cause):
         yield cure.format(place=place_of(worst) if len(places_of(worst)) < 3 else "each suspect")
     if worst.ending or not finding.cause.is_fault:
