@@ -111,13 +111,13 @@ def _booleans_read_as_numbers(typed: Any, read: Any, place: str = "") -> Iterato
     if isinstance(read, list) and not isinstance(typed, list):
         yield from _booleans_read_as_numbers(typed, read[0], place)
     elif isinstance(typed, dict | list) and isinstance(read, type(typed)):
-        # A table's keys may have been read as numbers.
+        # A table's keys may have been read as numbers, or ignored.
         inner = {
             str(key): value for key, value in (read.items() if isinstance(read, dict) else enumerate(read))
         }
         for key, value in typed.items() if isinstance(typed, dict) else enumerate(typed):
             yield from _booleans_read_as_numbers(
-                value, inner.get(str(key)), f"{place}.{key}" if place else str(key)
+                value, inner.get(str(key), value), f"{place}.{key}" if place else str(key)
             )
     elif isinstance(typed, bool) and not isinstance(read, bool):
         yield place

@@ -5,7 +5,7 @@ import { arrows, capital, count, SECOND_NS } from "./format.js";
 import { hrefToIncident } from "./parts.js";
 import { hrefTo } from "./place.js";
 import {
-  causeText,
+  causeOf,
   CONGESTION,
   evidenceText,
   FAULTS,
@@ -39,7 +39,7 @@ function ofIncident(incident) {
     endNs: ended_ns,
     isOpen: !ending,
     isPast: Boolean(ending),
-    title: `${capital(causeText(finding.cause))}, ${ending ?? "open"}`,
+    title: `${capital(causeOf(finding))}, ${ending ?? "open"}`,
     detail: placeText(incident),
     href: hrefToIncident(incident),
   };

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { count, number, rate, share, sum, UNKNOWN } from "./format.js";
 import { mark, tallyBar } from "./marks.js";
 import { hrefToIncident } from "./parts.js";
-import { causeText, healthOfIncident, isFault, placeText, tallyText } from "./words.js";
+import { causeOf, healthOfIncident, isFault, placeText, tallyText } from "./words.js";
 
 // As for `why`: with less, the network cannot be cleared.
 const ENOUGH_COVERAGE = 0.9;
@@ -28,7 +28,7 @@ export function verdictOf(status) {
   const [worst] = [...status.worst_incidents].sort((a, b) => isFault(b) - isFault(a));
   if (worst) {
     const title = faults ? `${count(faults, "fault")} open` : "Congestion";
-    const text = `${causeText(worst.finding.cause)} on ${placeText(worst)}`;
+    const text = `${causeOf(worst.finding)} on ${placeText(worst)}`;
     return { state: healthOfIncident(worst), title, text, href: hrefToIncident(worst) };
   }
   const troubled = ["failed", "degraded", "congested"].filter((health) => status.links[health]);

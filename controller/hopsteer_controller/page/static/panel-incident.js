@@ -7,7 +7,7 @@ import { askToIsolate } from "./isolate.js";
 import { mark } from "./marks.js";
 import { awaiting, facts, linksTo, linkTo, section } from "./parts.js";
 import { hrefTo } from "./place.js";
-import { causeText, healthOfIncident, isFault, isInDoubt, placesOf } from "./words.js";
+import { causeOf, healthOfIncident, isFault, isInDoubt, placesOf } from "./words.js";
 
 const MOST_NAMED = 16;
 
@@ -61,6 +61,7 @@ function details(incident, { nowNs, mayAct }) {
         Lost:
           finding.lost > 0 &&
           count(finding.lost, "packet") + (finding.loss_ratio ? `, ${share(finding.loss_ratio)}` : ""),
+        "Switch says": finding.drop_reasons?.join("; ") || null,
         Confidence:
           finding.confidence !== null && (finding.confidence > 0.99 ? "over 99%" : share(finding.confidence)),
         "Only cable": finding.cut_off_nic && `of NIC ${finding.cut_off_nic}, so no path avoids it`,
@@ -88,7 +89,7 @@ export function incidentPanel({ subject: id }, world) {
   const incident = feed(`incident ${id}`, `incidents/${Number(id)}`);
   return {
     kind: "incident",
-    title: incident.data ? capital(causeText(incident.data.finding.cause)) : id,
+    title: incident.data ? capital(causeOf(incident.data.finding)) : id,
     content: awaiting(incident, (data) => details(data, world)),
   };
 }

@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { arrows, clock, capital, number, rate, share } from "./format.js";
 import { mark } from "./marks.js";
 import { hrefTo } from "./place.js";
-import { causeText, harmText, healthOfIncident, placeText } from "./words.js";
+import { causeOf, harmText, healthOfIncident, placeText } from "./words.js";
 
 const isEmpty = (value) => !value || value.length === 0;
 
@@ -71,7 +71,7 @@ export function incidentRow(incident) {
       state: healthOfIncident(incident),
       title: placeText(incident),
       figure: clock(finding.first_ns),
-      detail: [capital(causeText(finding.cause)), harmText(incident), ending].filter(Boolean).join(" · "),
+      detail: [capital(causeOf(finding)), harmText(incident), ending].filter(Boolean).join(" · "),
     }),
   );
 }

@@ -4,9 +4,13 @@ import { arrows, count, number, rate, share, bytes } from "./format.js";
 
 export const CONGESTION = ["collision", "incast", "overload"];
 export const FAULTS = ["silent_loss", "slow_link", "link_down", "pfc_storm"];
+const DROPS = { acl: "ACL drops", route: "routing drops", corrupt: "corrupt frames" };
 const SURE = 0.9;
 
 export const causeText = (cause) => (cause === "pfc_storm" ? "PFC storm" : cause.replaceAll("_", " "));
+/** Loss that a switch has reported is not silent, so it goes by the switch's kind of reason. */
+export const causeOf = ({ cause, drop_kind }) =>
+  cause === "silent_loss" && drop_kind ? (DROPS[drop_kind] ?? "switch drops") : causeText(cause);
 export const isFault = ({ finding }) => FAULTS.includes(finding.cause);
 
 /** The health that an incident stands for, so that it has the same mark in a list as on the map. */
@@ -25,7 +29,7 @@ export function placesOf({ suspects, finding }) {
 /** Whether only one of several places is at fault. Congestion, or a dead switch, is on them all. */
 export function isInDoubt(incident) {
   const isOnAll = incident.finding.cause === "link_down" && incident.finding.confidence > SURE;
-  return isFault(incident) && !isOnAll && placesOf(incident).length > 1;
+  return isFault(incident) && !isOnAll && !incident.finding.drop_kind && placesOf(incident).length > 1;
 }
 
 export function placeText(incident) {
