@@ -33,7 +33,7 @@ class Reporter:
 
     @staticmethod
     def connect(name: str, settings: ControllerLinkSettings, peering: Peering) -> "Reporter":
-        hello = pb.Hello(name=name, boot_id=secrets.randbits(64))
+        hello = pb.Hello(name=name, boot_id=secrets.randbits(64), mode="collector")
         return Reporter(ReportStream(settings, hello, peering.directory, peering.adopt_directory))
 
     @property
