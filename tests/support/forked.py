@@ -13,6 +13,7 @@ _CONTEXT.set_forkserver_preload(
         "hopsteer.main",
         "hopsteer_agent.daemon",
         "hopsteer_agent.uplink",
+        "hopsteer_agent.collector.daemon",
         "hopsteer_controller.server.daemon",
         "hopsteer_controller.rest.connection",
     ]

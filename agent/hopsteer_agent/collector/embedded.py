@@ -32,7 +32,7 @@ def embed_collector(
             if item.qp.src in addresses:
                 observe(item, now_ns)
 
-    reporter = uplink and _make_reporter(settings.collector.credentials, addresses, peering, uplink)
+    reporter = _make_reporter(settings.collector.credentials, addresses, peering, uplink) if uplink else None
     return Collector(settings.collector, settings.telemetry, relay, reporter)
 
 
