@@ -92,6 +92,15 @@ def test_probes_mislead_when_switches_hash_the_qp_number(collision):
     assert moves(True) > 1.3 * moves(False)
 
 
+def test_plans_are_followed_by_trial_when_switches_hash_the_qp_number():
+    keys = {"fabric": leaf_spine(4, 4, 4), "control": "dcqcn", "duration_ms": 1800, "seed": 2}
+    keys |= {"loops": {"controller_period_ms": 400}, "switches": {"hash_qp_number": True}}
+    workload = {"kind": "permutation", "bytes": 20 * MB, "iterations": 10_000}
+    ecmp, full = (run("flow", workload, steering=mode, **keys) for mode in ("ecmp", "full"))
+    assert full.planned_moves > 0
+    assert full.step_ns < 0.5 * ecmp.step_ns
+
+
 def test_the_planner_reaches_ideal_where_single_moves_are_stuck():
     keys = {"fabric": leaf_spine(8, 4, 4), "control": "dcqcn", "duration_ms": 800, "seed": 2}
     workload = {"kind": "permutation", "bytes": 20 * MB, "iterations": 10_000}

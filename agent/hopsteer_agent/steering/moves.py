@@ -113,7 +113,7 @@ class Moves:
             entry.remember_port(entry.route.path)
         for record in set(entry.route.links) ^ set(target.links if target else ()):
             record.resting_until_ns = now_ns + _RESTING_PATIENCES * self._settings.patience_ms * MS_NS
-        # At once, so that this host's next move picks another path. A trial's load is nowhere until it is seen.
+        # At once, so that this host's next move picks another path. A trial's load is nowhere until seen.
         entry.place(target or entry.route, entry.rate_bps if target else 0.0)
         self._actions().set_ports.append(SetPort(move.move_id, entry.qp, to_port))
         reason = "undoing a move that did harm" if is_undo else "sidestep" if is_sidestep else evidence.signal

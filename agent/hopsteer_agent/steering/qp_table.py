@@ -67,6 +67,14 @@ class Lease:
 
 
 @dataclass(slots=True)
+class Search:
+    """A QP's run of trials for a less busy path."""
+
+    began_ns: int
+    looked_ns: int
+
+
+@dataclass(slots=True)
 class NicLoad:
     bps: float = 0.0
 
@@ -123,8 +131,7 @@ class QpEntry:
     own_ports: dict[Path, int] = field(default_factory=dict)
     # When it will have all of its trials again.
     trials_restored_ns: int = 0
-    # When it began to search with no probes to guide it.
-    searched_ns: int | None = None
+    search: Search | None = None
 
     @property
     def busy_share(self) -> float:
@@ -159,7 +166,7 @@ class QpEntry:
         self.hold, self.loss_hold, self.lease, self.idle_ns = Hold(), Hold(), None, None
         self.fruitless_looks = self.look_after_ns = self.first_seen_ns = 0
         self.failures_in_a_row = self.plannable_after_ns = self.trials_restored_ns = 0
-        self.own_ports, self.searched_ns = {}, None
+        self.own_ports, self.search = {}, None
 
     def take_rates(self, route: Route | None, summary: QpSummary) -> None:
         span_ns, rate_bps, sending_bps = (
