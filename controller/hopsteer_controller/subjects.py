@@ -23,6 +23,10 @@ _BACKWARD = re.compile("<-+|←")
 _BOTH_WAYS = re.compile("<.+>|↔|-+")
 _IDS = re.compile(r"(\d{1,10}) ?: ?(\d{1,10})|switch (\d{1,10}),? port (\d{1,10})", re.IGNORECASE | re.ASCII)
 _ENDS_WITH_IDS = re.compile(r"^[^>]+>[^(]+\((switch \d+ (?:port|toward) [^()]+)\)$", re.ASCII)
+# A link that only a switch's exports have named.
+_BY_EXPORTER = re.compile(
+    r"switch [\da-f]*[.:][\da-f.:]+ (port|toward) \S+|the link into switch .+", re.ASCII
+)
 _PORT_WORD = re.compile(" port | ?: ?", re.IGNORECASE)
 
 
@@ -193,6 +197,9 @@ class Subjects:
                 raise ValueError(f"{text}: an ID has at most 32 bits")
         elif toward := re.fullmatch(r"switch (\d{1,10}) toward (.+)", text, re.ASCII):
             link, on_trust = Link(int(toward[1]), None, toward[2]), False
+        elif _BY_EXPORTER.fullmatch(text):
+            link = next((seen for seen in self._seen_links() if seen.toward == text), Link(None, None, text))
+            on_trust = False
         elif not (nic_end(link := Link(None, None, text)) or (self._names and self._names.is_on_paper(link))):
             return None
         names = self._names

@@ -17,4 +17,4 @@ cdef struct Drop:
 cdef class DropTable:
     cdef dict tallies
 
-    cdef bint add(self, Stream stream, Switch switch, str chip, const Drop* drop, bytes detail, int64_t now_ns) except -1
+    cdef bint add(self, Stream stream, Switch switch, str chip, const Drop* drop, bytes detail, int64_t at_ns) except -1

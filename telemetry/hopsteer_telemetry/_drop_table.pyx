@@ -1,7 +1,7 @@
 """Adds up equal drop reports until they are drained."""
 
 cimport cython
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 
 from hopsteer_telemetry.wire.packet cimport *
 
@@ -46,24 +46,27 @@ cdef class DropTable:
     def __cinit__(self):
         self.tallies = {}
 
-    cdef bint add(self, Stream stream, Switch switch, str chip, const Drop* drop, bytes detail, int64_t now_ns) except -1:
+    cdef bint add(
+        self, Stream stream, Switch switch, str chip, const Drop* drop, bytes detail, int64_t at_ns
+    ) except -1:
         """Returns whether there was room."""
         cdef const Layout* layout = &drop.walk.layout
-        cdef const char* ip = <const char*>drop.walk.data + layout.ip_at
+        cdef const uint8_t* data = drop.walk.data
+        cdef const char* ip = <const char*>data + layout.ip_at
         cdef bytes addresses
-        cdef object name, flow = None
+        cdef object name, flow = None  # as in `_qp_table.pyx`, these must not be left to inference
         if drop.verdict == OK:
             addresses = ip[8:40] if layout.ip_version == 6 else ip[12:20]
-            flow = (addresses, be32(drop.walk.data + layout.bth_at + 4) & 0xFFFFFF, be16(drop.walk.data + layout.udp_at))
+            flow = (addresses, be32(data + layout.bth_at + 4) & 0xFFFFFF, be16(data + layout.udp_at))
         name = (
             stream, switch, chip, drop.code, optional(drop.place.switch_id), optional(drop.place.ingress_port),
             optional(drop.place.egress_port), optional(drop.queue), detail, drop.verdict in (NOT_ROCE, PAUSE), flow,
         )
         cdef list tally = self.tallies.get(name)
         if tally is not None:
-            tally[0], tally[1], tally[2] = min(tally[0], now_ns), max(tally[1], now_ns), tally[2] + 1
+            tally[0], tally[1], tally[2] = min(tally[0], at_ns), max(tally[1], at_ns), tally[2] + 1
         elif len(self.tallies) < MAX_WAITING:
-            self.tallies[name] = [now_ns, now_ns, 1]
+            self.tallies[name] = [at_ns, at_ns, 1]
         else:
             return False
         return True

@@ -42,12 +42,10 @@ cdef class Stream:
         ):
             if step == 1 and self.last_records > 1 and records != 1:
                 counting = MESSAGES
-            elif step == records and 0 < records < self.last_records and counting == RECORDS_BEFORE:
+            elif counting == RECORDS_BEFORE and 0 < step == records < self.last_records:
                 counting = RECORDS_SO_FAR
-            elif step == self.last_records and step < records and counting == RECORDS_SO_FAR:
+            elif counting == RECORDS_SO_FAR and step == self.last_records < records:
                 counting = RECORDS_BEFORE
-            elif step == 1 and self.last_records > 1 and counting == RECORDS_BEFORE:
-                counting = MESSAGES
         if counting != self.counting:
             self.counting, self.sequence.expects = counting, False
         self.last_number, self.last_records = number, records

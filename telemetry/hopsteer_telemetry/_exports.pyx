@@ -50,6 +50,8 @@ cdef class ExportDecoder(DatagramSink):
         options = replace(options or DecoderOptions(), sampled=True, hpcc=False)
         self.paths = Decoder(options, urgent_queue_bytes=urgent_queue_bytes, _predicts=False)
         self.samples = Decoder(options, urgent_queue_bytes=urgent_queue_bytes, _predicts=False)
+        # A capture sees every probe, but here one that is missing may be a lost export.
+        self.paths.table.samples_probes = self.samples.table.samples_probes = True
         self.stripped = self.paths.options
         self.stripped.ifa_is_stripped = True
         self.switches, self.drops = Switches(options, devices), DropTable()
@@ -286,7 +288,8 @@ cdef class ExportDecoder(DatagramSink):
         hop.figures = HopFigures(figures.queue_bytes, figures.delay_ns, ABSENT, ABSENT, ABSENT)
         walk.layout.hop_format, walk.layout.plain_hops, walk.layout.hop_count = SFLOW, &hop, 1
         walk.layout.path_complete, walk.layout.notes = False, 0
-        walk.layout.vantage = stream.serial << 8 | walk.data[walk.layout.ip_at + (7 if walk.layout.ip_version == 6 else 8)]
+        cdef uint32_t ttl_at = walk.layout.ip_at + (7 if walk.layout.ip_version == 6 else 8)
+        walk.layout.vantage = stream.serial << 8 | walk.data[ttl_at]  # it comes back as the summary's `path_id`
         self.flow_samples += 1
         self.note_verdict(self.samples, self.samples.add_found(&walk, stream.last_ns))
         return 0

@@ -11,7 +11,7 @@ cdef class QpTable:
     cdef dict by_addresses
     cdef Py_ssize_t max_queue_pairs
     cdef Py_ssize_t tally_count
-    cdef bint sampled
+    cdef bint sampled, samples_probes
 
     cdef QpState find_or_add(self, const Packet* packet)
     cdef PathTally tally_for(self, QpState qp, const Options* options, const Packet* packet, bint echoed)

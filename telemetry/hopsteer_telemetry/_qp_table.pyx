@@ -44,7 +44,7 @@ cdef class QpTable:
             qp = self.states[name] = QpState()
             src, dst = addresses[:len(addresses) // 2], addresses[len(addresses) // 2:]
             qp.key = QpKey(sys.intern(unpack_address(src)), sys.intern(unpack_address(dst)), dest_qp)
-            qp.is_probe, qp.counts_loss = is_probe, is_probe or not self.sampled
+            qp.is_probe, qp.counts_loss = is_probe, not (self.samples_probes if is_probe else self.sampled)
             qp.peer_qp = qp.last_ns = ABSENT
             qp.tallies = {}
             if not is_probe:

@@ -30,7 +30,8 @@ cdef inline void open_hole(Sequence* sequence, uint32_t start, uint32_t size, in
 
 
 cdef inline bint fill_hole(Sequence* sequence, uint32_t number, uint32_t count, int64_t now_ns) noexcept nogil:
-    cdef uint32_t index, before
+    cdef int index
+    cdef uint32_t before
     cdef Hole hole
     for index in range(MAX_HOLES):
         hole = sequence.holes[index]
@@ -50,7 +51,7 @@ cdef inline void forget_sequence(Sequence* sequence) noexcept nogil:
 
 
 cdef inline void restart_sequence(Sequence* sequence) noexcept nogil:
-    cdef uint32_t index
+    cdef int index
     forget_sequence(sequence)
     sequence.restarts += 1
     for index in range(MAX_HOLES):

@@ -55,7 +55,9 @@ def test_sampled_hops_are_listed_in_order_for_the_latest_port_with_each_devices_
     path = capture(
         tmp_path, [*old, sample("10.9.0.2", 63, 2), sample("10.9.0.1", 64, 511, 1, queue_bytes=900)]
     )
-    settings = '\ufeffverbose = true\r\n[[Collector.Devices]]\r\nswitch-id = 101\r\naddresses = "10.9.0.1"\r\n'
+    settings = (
+        '\ufeffverbose = true\r\n[[Collector.Devices]]\r\nswitch-id = 101\r\naddresses = "10.9.0.1"\r\n'
+    )
     (tmp_path / "d.toml").write_text(settings + "interfaces = { 511 = 11, 1 = 1, 12 = 12 }\r\n")
     (row,) = json.loads(output(path, "--json", "--devices", tmp_path / "d.toml"))["queue_pairs"]
     assert (row["udp_sport"], row["packets"], row["lost"], row["path_complete"]) == (50_001, 4, None, False)

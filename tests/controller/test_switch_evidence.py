@@ -7,9 +7,12 @@ from hopsteer_controller.explain.selection import About
 from hopsteer_controller.explain.why import Facts, explain
 from hopsteer_controller.explain.window import Window
 from hopsteer_controller.history import documents
+from hopsteer_controller.link_names import LinkNames
+from hopsteer_controller.subjects import Subjects
 from hopsteer_proto.insight import Incident
 from hopsteer_proto.records import Cause, Finding
-from hopsteer_telemetry import DropKind, DropReport, Link, SampledHop
+from hopsteer_telemetry import DropKind, DropReport, HopSummary, Link, SampledHop
+from hopsteer_topology.generators import LeafSpine
 from tests.controller.test_diagnosis import SECOND, UP, feed, flow
 
 REASONS = {"buffer": "no_buffer_space", "acl": "acl", "route": "blackhole_route", "corrupt": "skb_csum"}
@@ -78,6 +81,26 @@ def test_samples_alone_tell_a_collision_from_an_incast():
     assert "is a guess" in diagnoser.findings()[0].description
 
 
+def test_a_topology_says_what_a_sampled_link_leads_to():
+    names = LinkNames(LeafSpine(leaves=2, spines=2, hosts_per_leaf=2).build())
+    causes = {}
+    for link in names.all_links():
+        if (named := names.of(link)).source == "leaf0":
+            hops = (HopSummary(link.switch_id, 1, link.egress_port, 90_000, 90_000),)
+            diagnoser = live(names=names)
+            run(diagnoser, 0, samples=[sampled(flow(n, 1, src=n, hops=hops), 0) for n in (1, 2)])
+            causes[named.target] = [(f.cause, f.confidence) for f in diagnoser.findings()]
+    assert causes["host0"] == [("incast", 1)]
+    assert causes["spine0"] == [("collision", 1)]
+
+
+def test_in_a_capture_too_the_switchs_word_replaces_the_guess():
+    traffic = [flow(1, 1, lost=30), flow(2, 1, lost=30), flow(3, 2)]
+    for kind, cause in (("buffer", "collision"), ("route", "silent_loss")):
+        drops = [dropped(summary, kind, 201) for summary in traffic[:2]]
+        assert run(Diagnoser(), 0, traffic, drops=drops) == [(cause, kind, [(201, 2)])]
+
+
 def test_samples_with_no_queue_figures_do_not_make_a_link_healthy():
     diagnoser = live()
     blind, calm = flow(1, 1, queues=(None,) * 3), flow(2, 2)
@@ -121,6 +144,19 @@ def test_an_acl_or_routing_drop_is_named_once_and_costs_no_host_its_place(kind, 
     answer = explain(facts)
     assert f"{words} on leaf2 -> host9 ({REASONS[kind]})" in answer.summary
     assert [step.endswith("The link is not at fault.") for step in answer.next_steps] == [True]
+
+
+def test_every_link_that_a_report_names_can_be_asked_about_by_that_name():
+    diagnoser = live()
+    drops = [
+        dropped(flow(1, 1), kind, *place)
+        for kind, *place in (("buffer", None, 7), ("acl", None), ("route", 9))
+    ]
+    run(diagnoser, 0, drops=[*drops, dropped(flow(1, 1), "corrupt", 9, ingress_port=4)])
+    subjects = Subjects(None, seen_links=diagnoser.links)
+    links = [finding.links for finding in diagnoser.findings()]
+    assert len(links) == 4
+    assert [subjects.resolve(subjects.name_of(link)).links for (link,) in links] == links
 
 
 def test_an_acl_drop_does_not_hide_loss_elsewhere():

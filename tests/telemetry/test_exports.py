@@ -3,11 +3,20 @@ import struct
 
 import pytest
 
-from hopsteer_telemetry import DatagramReader, Decoder, Device, ExportDecoder, FrameBatch, HopStamp, Link
-from hopsteer_telemetry.wire import ifa, ipfix, mirror_on_drop, sflow
+from hopsteer_telemetry import (
+    PROBE_QP,
+    DatagramReader,
+    Decoder,
+    Device,
+    ExportDecoder,
+    FrameBatch,
+    HopStamp,
+    Link,
+)
+from hopsteer_telemetry.wire import ifa, ipfix, mirror_on_drop, roce, sflow
 from tests.support import needs
 from tests.support.exports import SWITCH, decoded, ifa_message, packet
-from tests.support.packets import PORT, QP4, QP6, send, via_spine
+from tests.support.packets import PORT, QP4, QP6, plain, send, via_spine
 
 PATH = (Link(101, 11), Link(201, 2), Link(102, 1))
 # Written out from the published tables: switch 7 with TTL 63 and 2 cells, then switch 5 with TTL 64 and 40.
@@ -122,6 +131,17 @@ def test_lost_exports_are_counted_through_wraps_reordering_and_restarts(numbers,
 )
 def test_ipfix_sequence_numbers_may_count_records_or_messages(numbers, lost):
     assert decoded(*map(ifa_message, numbers, (5, 3, 4, 2))).exporters()[0].lost == lost
+
+
+def test_a_probe_whose_export_is_missing_is_not_lost():
+    qp = QP4._replace(dest_qp=PROBE_QP)
+    probes = [plain(roce.encode_datagram(PROBE_QP, psn, queue_key=0, src_qp=1), qp) for psn in (1, 2, 5)]
+    decoder = decoded(
+        ipfix.encode_ifa_message([ipfix.encode_ifa_record(p, via_spine(1)) for p in probes], sequence=0),
+        sflow.encode_datagram(SWITCH, [sflow.encode_flow_sample(p, HopStamp()) for p in probes], sequence=0),
+    )
+    summaries = [*decoder.drain(), *(sample.summary for sample in decoder.drain_samples())]
+    assert [(s.is_probe, s.packets, s.lost, s.gaps) for s in summaries] == [(True, 3, None, 0)] * 2
 
 
 def test_records_that_cannot_be_counted_and_other_streams_do_not_look_lost():

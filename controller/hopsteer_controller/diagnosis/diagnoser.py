@@ -162,6 +162,7 @@ class Diagnoser:
         self._congested_before, self._closed_ns, self._cases, self._findings = congested, now_ns, None, None
         if not self._is_live:
             return []
+        self._board.mention(link for case in self._reported.open_cases() for link in case.suspects)
         on_links = [case for case in self._shown(self._open_faults()) if case.drop_kind in (None, "corrupt")]
         return self._board.advance(period.links, on_links, self._gather(), held_back, now_ns)
 

@@ -14,7 +14,7 @@ from hopsteer_controller.diagnosis.health import (
     Signal,
     Trouble,
 )
-from hopsteer_controller.diagnosis.link_table import LinkTable
+from hopsteer_controller.diagnosis.link_table import MAX_LINKS, LinkTable
 from hopsteer_controller.diagnosis.period import LinkLoad
 from hopsteer_proto.records import Health, LinkChange, LinkStatus
 from hopsteer_runtime.units import format_duration
@@ -62,6 +62,12 @@ class LinkBoard:
             )
             for link, before in self._healths.advance(known, troubles, now_ns)
         ]
+
+    def mention(self, links: Iterable[Link]) -> None:
+        """Lists links that a finding names without blaming them, so that they can be asked about."""
+        for link in links:
+            if len(self._healths.links) < MAX_LINKS:
+                self._healths.links.setdefault(link, LinkHealth())
 
     def links(self) -> Sequence[Link]:
         """Those that telemetry or a fault has named, and the rest of the topology's."""

@@ -103,7 +103,7 @@ class LinkTable:
             return fabric.device_name(target), None
         far_id = int(fabric.switch_ids[target - fabric.nic_count])
         goes_down = fabric.tiers[target] < fabric.tiers[source]
-        return f"switch {far_id}", ("into", far_id) if goes_down else ("out of", link.switch_id)
+        return fabric.device_name(target), ("into", far_id) if goes_down else ("out of", link.switch_id)
 
     def last_packet_ns(self, link: Link) -> int:
         return (self.entries[link].crossed_ns or 0) if link in self.entries else 0

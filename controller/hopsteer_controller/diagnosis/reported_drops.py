@@ -47,6 +47,7 @@ class ReportedDropTracker:
         return [*(spell.case for spell in self._spells.values()), *(case for case, _ in self._restored)]
 
     def restore(self, case: Case, now_ns: int) -> None:
+        case.is_dead = False  # even where every packet was lost, the cable is sound
         self._restored.append((case, now_ns))
 
     def add(self, drops: Iterable[DropReport], period: Period, now_ns: int) -> None:
