@@ -203,6 +203,7 @@ def run_collector(datagrams: list[bytes], reports: int, seconds: float, folder: 
         return {
             "per_s": reports / took_s,
             "cpu_s": used_s,
+            "cores": used_s / took_s,
             "lost": reports + 1 - counters["exports"]["reports"],
             "relayed": relayed.value,
             "shed": counters["uplink"]["shed"],
@@ -235,7 +236,7 @@ def main() -> None:
         print(
             f"| {queue_pairs:,} | {queued_share:.0%} | {per_datagram} | {ours['per_s']:,.0f}"
             f" | {ours['lost']:,} | {ours['relayed'] / reports:.2%} | {ours['shed']}"
-            f" | {ours['cpu_s'] / options.seconds:.2f} | {reports / ours['cpu_s']:,.0f}"
+            f" | {ours['cores']:.2f} | {reports / ours['cpu_s']:,.0f}"
             f" | {ours['cpu_s'] / bare_s:.1f} | {tshark} | {ours['mb']:.0f} |",
             flush=True,
         )

@@ -172,7 +172,8 @@ class AgentService(AgentServiceServicer):
 
     async def _pace(self, member: Member, cost_ns: int) -> None:
         """Stops reading from an agent that has had its share of time. Flow control then holds it back."""
-        now_ns, share = self._state.clock_ns(), self._state.settings.access.agent_time_share
+        now_ns, access = self._state.clock_ns(), self._state.settings.access
+        share = access.collector_time_share if member.kind == "collector" else access.agent_time_share
         member.repaid_ns = max(member.repaid_ns, now_ns) + int(cost_ns / share)
         if (wait_ns := member.repaid_ns - now_ns - _BURST_NS) > 0:
             if not member.reports["throttled"]:
