@@ -73,19 +73,17 @@ def test_a_collision_ends_with_one_flow_on_the_only_free_spine(folder):
         eventually(lambda: run_for(live, 10) and len(live.hosts.registered) == 2)
 
         # Until the collector runs, the agents have the QPs and cannot know of the collision.
-        colliding_gbps = run_for(live, 300)
+        assert run_for(live, 300) < 25
         assert (spines_of(live), live.hosts.moves_ns) == (["spine0", "spine0"], [])
 
         token = controller.folder / "collector.token"
         flags = ("--listen", to, "--controller", controller.address, "--token-file", token)
         collector = stack.enter_context(Collector(folder / "rack1", *flags))
         deadline, right = time.monotonic() + 60, ["spine0", "spine2"]
-        while not (
-            spines_of(live) == right and (steered_gbps := run_for(live, 200)) and spines_of(live) == right
-        ):
+        # A move costs a NAK, so the rate takes a moment to show that both flows have a link to themselves.
+        while not (spines_of(live) == right and run_for(live, 200) > 45 and spines_of(live) == right):
             assert time.monotonic() < deadline, (spines_of(live), [agent.log for agent in agents])
             run_for(live, 10)
-        assert (colliding_gbps < 25, steered_gbps > 45) == (True, True)
 
         eventually(lambda: run_for(live, 10) and moves_of(agents, "seen"))
         first = min(moves_of(agents, "requested"), key=lambda move: move["time"])
