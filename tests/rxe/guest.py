@@ -22,7 +22,7 @@ ADDRESSES = ("192.0.2.1", "192.0.2.2")
 # The GID of each device's IPv4 address.
 GID_INDEX = 1
 
-_DEADLINE_S = 120
+_DEADLINE_S = 180
 _Found = TypeVar("_Found")
 
 

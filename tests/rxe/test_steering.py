@@ -101,10 +101,12 @@ def test_a_job_without_the_shim_is_found_and_its_loss_is_counted(guest, agent):
     def kernels_naks():
         return json.loads(guest.run("rdma -j statistic show link rxe0/1"))[0]["rcvd_seq_err"]
 
-    guest.switch.mirrors, before = False, kernels_naks()
+    # The agent counts from its own start.
+    before = agent.wait_for(lambda: [p["totals"] for p in agent.status()["host"]["ports"] if p["totals"]])[0]
+    guest.switch.mirrors, earlier_naks = False, kernels_naks() - before["naks"]
     with streaming(guest, "bare", "env SLURM_JOB_ID=4711 /exchange/linked") as qp:
         guest.switch.losses = dict.fromkeys(range(UPLINKS), 0.05)
-        agent.wait_for(lambda: naks() >= before + 5)
+        agent.wait_for(lambda: naks() >= before["naks"] + 5)
         guest.switch.losses = {}
 
         def owners():
@@ -114,9 +116,9 @@ def test_a_job_without_the_shim_is_found_and_its_loss_is_counted(guest, agent):
         pid = int(guest.read("bare.pid"))
         agent.wait_for(lambda: sorted(owners()) == [("rxe0/1", pid), ("rxe1/1", pid)])
         assert len(ports_on_the_wire(guest, qp)) == 1
-    agent.wait_for(lambda: naks() == kernels_naks())
+    agent.wait_for(lambda: earlier_naks + naks() == kernels_naks())
     report = json.loads(guest.run("hopsteer doctor --json"))
     (port,) = report["devices"][0]["ports"]
-    assert (port["driver"], port["addresses"], port["totals"]["naks"]) == ("rxe", [qp.src], naks())
+    assert (port["driver"], port["addresses"], port["totals"]["naks"]) == ("rxe", [qp.src], kernels_naks())
     checks = report["checks"] | port["checks"]
     assert [checks[name]["answer"] for name in ("agent", "discovery", "counters")] == ["yes"] * 3
