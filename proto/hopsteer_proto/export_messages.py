@@ -26,7 +26,8 @@ _KINDS = {kind.value: kind for kind in DropKind}
 def add_drops(report: pb.Report, drops: Sequence[DropReport], *, sealed_ns: int) -> None:
     for drop in drops:
         report.switch_drops.add(
-            **{name: getattr(drop, name) for name in (*_TEXTS, *_NUMBERS)},
+            **{name: getattr(drop, name)[:_MAX_TEXT_LENGTH] for name in _TEXTS},
+            **{name: getattr(drop, name) for name in _NUMBERS},
             kind=drop.kind.value,
             packets=min(drop.packets, _MAX_PACKETS),
             other_traffic=drop.other_traffic,

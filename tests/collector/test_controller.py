@@ -24,7 +24,11 @@ DEVICE = '[[collector.devices]]\nswitch_id = 101\naddresses = "192.0.2.11"\n'
 
 @pytest.fixture(scope="module")
 def controller():
-    with tempfile.TemporaryDirectory(prefix="hopsteer-") as name, Controller(Path(name)) as controller:
+    settings = "[gauges]\ninterval_s = 0.1\ncore_share = 1"
+    with (
+        tempfile.TemporaryDirectory(prefix="hopsteer-") as name,
+        Controller(Path(name), settings=settings) as controller,
+    ):
         yield controller
 
 
@@ -98,6 +102,25 @@ def test_in_an_agent_it_speaks_for_other_hosts_only_with_its_own_credential(
         assert status_of(client, "rack2" if has_credentials else f"gpu{own}").in_agent != has_credentials
         shown = agent.operate("collector", "status").stdout
         assert ("only of this host's traffic" in shown) != has_credentials
+
+
+def test_samples_from_a_switch_with_no_id_are_rolled_up(controller, folder):
+    flags = ("--controller", controller.address, "--token-file", controller.folder / "collector.token")
+    with (
+        Collector(folder / "rack3", *flags) as collector,
+        closing(Switch(port_of(collector))) as switch,
+        controller.client() as client,
+    ):
+
+        def is_rolled_up():
+            for uplink in (41, 42):
+                switch.sample(INSIDE._replace(dest_qp=uplink), 50_000, uplink=uplink, queue_bytes=9)
+            assert "Traceback" not in controller.log
+            unnamed = [status for status in client.links() if status.link.egress_port in (41, 42)]
+            return len(unnamed) == 2 and client.gauges().time_ns
+
+        first_ns = eventually(is_rolled_up)
+        eventually(lambda: is_rolled_up() > first_ns + 300 * MS_NS)
 
 
 def test_a_collectors_token_does_not_make_a_host(controller):

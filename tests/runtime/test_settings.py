@@ -83,7 +83,7 @@ def test_a_bad_file_names_the_place_and_the_cause(load, content, message):
 @pytest.mark.parametrize(
     ("name", "model", "pages"),
     [
-        ("agent", AgentSettings, ("telemetry", "access")),
+        ("agent", AgentSettings, ("telemetry", "access", "counters", "probes")),
         (
             "controller",
             ControllerSettings,

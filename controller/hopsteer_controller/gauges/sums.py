@@ -59,7 +59,9 @@ class Sums:
                 continue
             load = period.links[link]
             register.stamped_bps[row] = load.speed_bps or math.nan
-            register.is_uplink[row] = load.group is not None and load.group[0] == "out of"
+            # An sFlow agent with no switch ID has uplinks, but is not among the switches.
+            is_uplink = load.group is not None and load.group[0] == "out of"
+            register.is_uplink[row] = is_uplink and link.switch_id is not None
             traffic_bps = load.throughput_bps.value or period.lasting_bps(link)
             queue, delay, deepest = load.queue_bytes, load.delay_ns, load.max_queue_bytes
             rows.append(row)
