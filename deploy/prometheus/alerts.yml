@@ -8,6 +8,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.link }} is {{ $labels.health }}; `hopsteer incidents` has the cause"
+      - alert: HopsteerNicErrors
+        # Counters name no link, but with no hop telemetry they are all that there is.
+        expr: hopsteer_nic_symptoms{kind=~"nic_errors|nic_pausing"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} NICs have {{ $labels.kind }}; `hopsteer status` names them"
       - alert: HopsteerBreakerTripped
         expr: hopsteer_breaker_tripped == 1
         labels: {severity: critical}
