@@ -4,14 +4,15 @@ A call that succeeds may do nothing, so only telemetry makes a move count.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from hopsteer_agent.steering.actions import Actions, SetPort
+from hopsteer_agent.steering.move_state import MoveState
+from hopsteer_agent.steering.outcomes import hold_down, is_worse, settle
 from hopsteer_agent.steering.path_map import Route
 from hopsteer_agent.steering.qp_table import QpEntry, Standing
 from hopsteer_agent.steering.scope import Scope
 from hopsteer_agent.steering.settings import PolicySettings
-from hopsteer_proto.records import Evidence, Move, Stage
+from hopsteer_proto.records import Evidence, Stage
 from hopsteer_runtime.units import MS_NS, SECOND_NS
 from hopsteer_telemetry import QpKey
 
@@ -24,40 +25,8 @@ _RETRY_AFTER_NS = 20 * MS_NS
 _MAX_ATTEMPTS = 3
 _PASSING_ERRORS = ("EBUSY", "EAGAIN", "ENOMEM")
 _LASTING_ERRORS = ("EOPNOTSUPP", "ENOTSUP", "ENOSYS", "EPERM")
-_FORGIVE_A_MOVE_AFTER_NS = 10 * SECOND_NS
-_WORSE_FACTOR = 2.0
-_SLOWER_SHARE = 0.75
-# Without byte counters, finding the free path takes a few tries.
-_FREE_MOVES = 3
-# If this many fail, the fabric is probably full, and further tries would only disturb other QPs.
-_BLIND_MOVES = 6
-_BLIND_DOUBLINGS = 5
 # Telemetry waits in the very queue that it reports, so a move's effect on that queue shows late.
 _RESTING_PATIENCES = 3
-
-
-@dataclass(slots=True, eq=False)
-class _Move:
-    move_id: int
-    entry: QpEntry
-    evidence: Evidence
-    origin: Route
-    from_port: int
-    # A trial has none until telemetry shows where it has led.
-    target: Route | None
-    to_port: int
-    is_undo: bool
-    is_sidestep: bool
-    plan_epoch: int | None
-    requested_ns: int
-    deadline_ns: int
-    stage: Stage = Stage.REQUESTED
-    attempts: int = 1
-    retry_due: bool = False
-    applied_ns: int = 0
-    old_port_sightings: int = 0
-    is_blind: bool = False
-    is_trial: bool = False
 
 
 class Moves:
@@ -68,7 +37,7 @@ class Moves:
         trouble: Callable[[QpEntry], Evidence | None],
         actions: Callable[[], Actions],
     ) -> None:
-        self.in_flight: dict[QpKey, _Move] = {}
+        self.in_flight: dict[QpKey, MoveState] = {}
         self._settings = settings
         self._scope = scope
         self._trouble = trouble
@@ -89,7 +58,7 @@ class Moves:
     ) -> None:
         assert entry.route is not None
         self._last_id += 1
-        move = self.in_flight[entry.qp] = _Move(
+        move = self.in_flight[entry.qp] = MoveState(
             move_id=self._last_id,
             entry=entry,
             evidence=evidence,
@@ -125,7 +94,7 @@ class Moves:
         """A move with no telemetry to see it. Its caller judges it by counters, and then calls `conclude`."""
         self._last_id += 1
         unknown = Route((), (), None, ends_at_host=False)
-        move = self.in_flight[entry.qp] = _Move(
+        move = self.in_flight[entry.qp] = MoveState(
             move_id=self._last_id,
             entry=entry,
             evidence=evidence,
@@ -231,31 +200,19 @@ class Moves:
             for hold in (move.entry.hold, move.entry.loss_hold):
                 hold.until_ns = max(hold.until_ns, now_ns + _ANSWER_WITHIN_NS)
 
-    def _judge(self, move: _Move, now_ns: int) -> None:
+    def _judge(self, move: MoveState, now_ns: int) -> None:
         entry = move.entry
         if move.is_trial:
             move.target = entry.route
         elif entry.route is not move.target:
             entry.own_ports.clear()  # the switches may have rehashed
         after = self._trouble(entry)
-        worse = after is not None and _is_worse(after, move.evidence)
         entry.standing = Standing.SETTLED if after is None else Standing.NEWCOMER
-        if move.plan_epoch is None:
-            outcome = "cured" if after is None else "worse" if worse else "still in trouble"
-        elif move.is_trial and entry.lease and entry.trials_left(now_ns):
-            entry.lease.is_followed = (
-                entry.route is not None and entry.route.path == entry.lease.assignment.path
-            )
-            outcome = "as planned" if entry.lease.is_followed else "landed on another path"
-        elif entry.route is not move.target or move.is_trial:
-            outcome, entry.lease = "landed on another path", None
-        else:
-            outcome = "as planned" if after is None else "still in trouble"
-        self._end(move, Stage.JUDGED, outcome, now_ns, after)
+        self._end(move, Stage.JUDGED, settle(move, after, now_ns), now_ns, after)
         # A planned move may have to wait for the rest of its chain.
         if (
             after
-            and worse
+            and is_worse(after, move.evidence)
             and not move.is_undo
             and move.plan_epoch is None
             and not move.origin.avoided
@@ -264,61 +221,14 @@ class Moves:
             self.request(entry, move.origin, move.from_port, after, now_ns, is_undo=True)
 
     def _end(
-        self, move: _Move, stage: Stage, reason: str, now_ns: int, after: Evidence | None = None
+        self, move: MoveState, stage: Stage, reason: str, now_ns: int, after: Evidence | None = None
     ) -> None:
-        entry = move.entry
-        del self.in_flight[entry.qp]
-        # Each further move doubles the wait, even one that seemed a cure, so a fabric with no good answer
-        # goes quiet. Loss has a count of its own: a long search for a free path must not delay an escape.
-        hold = entry.loss_hold if move.evidence.is_fault else entry.hold
-        forgiven = (
-            max(0, move.requested_ns - max(hold.until_ns, hold.pause_until_ns)) // _FORGIVE_A_MOVE_AFTER_NS
-        )
-        is_rationed = move.is_sidestep or (move.is_trial and not move.evidence.is_fault)
-        hold.moves = max(0, hold.moves - forgiven) + (move.plan_epoch is None and not is_rationed)
-        doublings = max(0, hold.moves - _FREE_MOVES)
-        hold.until_ns = now_ns + self._hold_down_ns(doublings)
-        if hold.moves >= _BLIND_MOVES and move.evidence.signal == "queue" and move.evidence.link_bps is None:
-            hold.pause_until_ns = now_ns + self._hold_down_ns(doublings + _BLIND_DOUBLINGS)
-            hold.paused_at_bps = entry.sending_bps or 0.0
+        del self.in_flight[move.entry.qp]
+        hold_down(move, self._settings, now_ns)
         self._log(move, stage, reason, now_ns, after)
 
-    def _hold_down_ns(self, doublings: int) -> int:
-        return (
-            min(self._settings.hold_down_ms << min(doublings, 32), self._settings.longest_hold_down_ms)
-            * MS_NS
-        )
-
     def _log(
-        self, move: _Move, stage: Stage, reason: str, now_ns: int, after: Evidence | None = None
+        self, move: MoveState, stage: Stage, reason: str, now_ns: int, after: Evidence | None = None
     ) -> None:
         move.entry.last_decision = f"move {stage}: {reason}"
-        self._actions().events.append(
-            Move(
-                time_ns=now_ns,
-                elapsed_ns=now_ns - move.requested_ns,
-                qp=move.entry.qp,
-                job=move.entry.job,
-                stage=stage,
-                reason=reason,
-                evidence=move.evidence,
-                after=after,
-                from_port=move.from_port,
-                from_path=move.origin.path,
-                move_id=move.move_id,
-                to_port=move.to_port,
-                to_path=move.target.path if move.target else (),
-                plan_epoch=move.plan_epoch,
-            )
-        )
-
-
-def _is_worse(after: Evidence, before: Evidence) -> bool:
-    if after.loss_ratio is not None:
-        return after.loss_ratio > _WORSE_FACTOR * (before.loss_ratio or 0.0)
-    if before.is_fault or after.is_fault:
-        return False
-    # A sender under congestion control shows its harm in its rate, and one that is paced only in its queue.
-    speed_up = after.sending_bps / before.sending_bps if after.sending_bps and before.sending_bps else 1.0
-    is_deeper = after.signal == before.signal and after.contention > _WORSE_FACTOR * before.contention
-    return speed_up < _SLOWER_SHARE or (is_deeper and speed_up * _SLOWER_SHARE < 1)
+        self._actions().events.append(move.event(stage, reason, now_ns, after))
