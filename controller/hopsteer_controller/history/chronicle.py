@@ -12,8 +12,9 @@ from functools import partial
 
 from hopsteer_controller.diagnosis.wording import link_order
 from hopsteer_controller.history import documents
-from hopsteer_controller.history.roster import NO_JOB, Job, Roster
+from hopsteer_controller.history.roster import Roster
 from hopsteer_controller.history.samples import Sample
+from hopsteer_controller.history.shares import NO_JOB, Job
 from hopsteer_controller.history.shelf import Archive, Shelf
 from hopsteer_controller.history.writer import Write
 from hopsteer_controller.store.interface import Document, time_key

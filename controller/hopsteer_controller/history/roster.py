@@ -1,12 +1,13 @@
 """Who is sending what, now: the agents' latest censuses, by host and by job."""
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable
 
 from hopsteer_controller.diagnosis.diagnoser import UNKNOWN_AFTER_NS
+from hopsteer_controller.history.sampler import Sampler
 from hopsteer_controller.history.samples import Group, Sample, joined
-from hopsteer_proto.census import Census, CountedQp, FoundQps, Symptom
+from hopsteer_controller.history.shares import NO_JOB, Host, Job, Share
+from hopsteer_proto.census import Census, CountedQp, FoundQps
 from hopsteer_proto.nic_links import nic_end, whole_path
 from hopsteer_proto.records import AgentStatus
 from hopsteer_runtime.units import SECOND_NS
@@ -16,60 +17,11 @@ MAX_QUEUE_PAIRS = 1 << 20
 MAX_JOBS = 16_384
 MAX_JOBS_PER_HOST = 64
 FORGET_AFTER_NS = 60 * SECOND_NS
-NO_JOB = ""
 
 # At one sample in 512, so many packets all go unsampled once in 300 million times.
 _PACKETS_TO_MISS = 10_000
 # Keep-alives and the like.
 _IDLE_PACKETS_PER_S = 10
-
-
-@dataclass(slots=True)
-class Share:
-    """One job's QPs on one host. The `quiet` have no telemetry because they are not sending.
-
-    `shown_to` are the hosts that telemetry shows it sending to, and `only_probed` counts by host the QPs
-    that it has never shown though it shows their probes.
-    """
-
-    job: str
-    queue_pairs: int
-    seen: int
-    quiet: int
-    rate_bps: float | None
-    links: frozenset[Link]
-    nics: frozenset[str]
-    peers: frozenset[str]
-    shown_to: frozenset[str]
-    only_probed: Mapping[str, int]
-    unsteerable: tuple[Group, ...] = ()
-
-
-@dataclass(slots=True)
-class Host:
-    heard_ns: int
-    shares: dict[str, Share] = field(default_factory=dict)
-    jobs: dict[QpKey, str] = field(default_factory=dict)
-    # By NIC: since when no telemetry has shown its traffic, and the packets that it has sent since.
-    unshown: dict[str, tuple[int, float]] = field(default_factory=dict)
-    dark_nics: tuple[str, ...] = ()
-    uncounted_nics: tuple[str, ...] = ()
-    symptoms: tuple[tuple[str, Symptom], ...] = ()
-    omitted: int = 0
-
-
-@dataclass(slots=True)
-class Job:
-    """`used` gathers the links on which telemetry showed it, until the chronicle takes them."""
-
-    first_ns: int
-    shares: dict[str, Share] = field(default_factory=dict)
-    links: Counter[Link] = field(default_factory=Counter)
-    used: set[Link] = field(default_factory=set)
-    is_lost: bool = False
-
-    def hosts(self) -> set[str]:
-        return set(self.shares).union(*(share.peers for share in self.shares.values()))
 
 
 class Roster:
@@ -93,6 +45,7 @@ class Roster:
         self._senders: dict[str, str] = {}
         # When telemetry last showed traffic into each address and host.
         self._reached_ns: dict[str, int] = {}
+        self._sampler = Sampler(self.hosts, self.jobs, silence_of, self._is_reached)
 
     def take(self, name: str, census: Census, now_ns: int) -> None:
         before = self.hosts.pop(name, None) or Host(now_ns)
@@ -175,80 +128,13 @@ class Roster:
         )
 
     def sample_job(self, name: str, first_ns: int, now_ns: int) -> Sample:
-        job = self.jobs[name]
-        return self._sample([*job.shares.items()], job.hosts(), first_ns, now_ns)
+        return self._sampler.of_job(name, first_ns, now_ns)
 
     def sample_host(self, name: str, first_ns: int, now_ns: int) -> Sample:
-        shares = self.hosts[name].shares if name in self.hosts else {}
-        return self._sample([(name, share) for share in shares.values()], {name}, first_ns, now_ns, name)
+        return self._sampler.of_host(name, first_ns, now_ns)
 
     def sample_fleet(self, hosts: Iterable[str], now_ns: int) -> Sample:
-        shares = [(name, share) for name, host in self.hosts.items() for share in host.shares.values()]
-        return self._sample(shares, {*hosts, *self.hosts}, now_ns, now_ns, NO_JOB)
-
-    def _sample(
-        self,
-        shares: Sequence[tuple[str, Share]],
-        hosts: set[str],
-        first_ns: int,
-        now_ns: int,
-        whole: str | None = None,
-    ) -> Sample:
-        """With `whole`, every NIC of the hosts counts, and not only those that the shares use."""
-        blind, silent, nics = [], set(), {nic for _, share in shares for nic in share.nics}
-        symptoms = []
-        for name in sorted(hosts):
-            host = self.hosts.get(name)
-            if reason := self._silence_of(name, now_ns) or (None if host else "no_census"):
-                blind.append(Group(reason, 1, (name,)))
-                silent.add(name)
-            elif host:
-                for reason, found in (("no_telemetry", host.dark_nics), ("no_counters", host.uncounted_nics)):
-                    blind += [
-                        Group(reason, 1, (f"{name} {n}",)) for n in found if whole is not None or n in nics
-                    ]
-                blind += [Group("uncounted", host.omitted, (name,))] * bool(host.omitted)
-                symptoms += [
-                    Group(kind, 1, (f"{name} {address} ({text})",))
-                    for address, (kind, text) in host.symptoms
-                    if whole is not None or address in nics
-                ]
-        heard = [share for name, share in shares if name not in silent]
-        count, seen = sum(share.queue_pairs for _, share in shares), sum(share.seen for share in heard)
-        quiet = sum(
-            share.quiet + self._answering(name, share) for name, share in shares if name not in silent
-        )
-        share = min(seen / (count - quiet), 1 - len(silent) / len(hosts)) if count > quiet else None
-        if share is None and (silent or any(group.reason == "no_telemetry" for group in blind)):
-            share = 0.0
-        elif share is None and whole and self._is_reached(whole, now_ns):
-            share = 1.0
-        rates = [share.rate_bps for share in heard if share.rate_bps is not None]
-        return Sample(
-            first_ns=first_ns,
-            last_ns=now_ns,
-            share=share,
-            rate_bps=sum(rates) if rates else None,
-            queue_pairs=count,
-            seen=seen,
-            quiet=quiet,
-            hosts=len(hosts),
-            jobs=tuple(sorted(filter(None, self.hosts[whole].shares)))
-            if whole and whole in self.hosts
-            else (),
-            blind=joined(blind),
-            symptoms=joined(symptoms),
-            unsteerable=joined(group for _, share in shares for group in share.unsteerable),
-        )
-
-    def _answering(self, name: str, share: Share) -> int:
-        """The receiving end of a connection sends only ACKs, which switches need not stamp."""
-        others = self.jobs[share.job].shares
-        return sum(
-            count
-            for peer, count in share.only_probed.items()
-            if peer in others and name in others[peer].shown_to
-        )
+        return self._sampler.of_fleet(hosts, now_ns)
 
     def _is_reached(self, address_or_host: str, now_ns: int) -> bool:
         return now_ns - self._reached_ns.get(address_or_host, -UNKNOWN_AFTER_NS - 1) <= UNKNOWN_AFTER_NS
