@@ -110,5 +110,5 @@ SWEEPS = {
 }
 UNPREDICTABLE = {
     "switches hash the QP number": changed(HEADLINE, switches={"hash_qp_number": True}),
-    "no probes": changed(HEADLINE, policy={"probes_per_s": 0}),
+    "no probes": changed(HEADLINE, policy={"probes_per_s": 0, "blind_rehash": True}),
 }

@@ -24,7 +24,7 @@ class SwallowsProbes(ToyFabric):
 
 
 def unprobed(seed=0, **options):
-    return ToyFabric(seed, probes_per_s=0, **options)
+    return ToyFabric(seed, probes_per_s=0, blind_rehash=True, **options)
 
 
 def blindness(fabric):
@@ -53,6 +53,15 @@ def test_a_lossy_link_is_left(make, seed):
     fabric.loss[uplink(0)] = 0.05
     fabric.run(2)
     assert fabric.placement() != [0]
+
+
+@pytest.mark.parametrize("loss", [0, 0.05])
+def test_turning_probes_off_does_not_in_itself_allow_trials(loss):
+    fabric = collide(ToyFabric(probes_per_s=0, fair_share=True), 3)
+    fabric.loss[uplink(0)] = loss
+    fabric.run(12)
+    assert (fabric.moves_ms(), blindness(fabric)) == ([], {None})
+    assert fabric.reasons("declined")
 
 
 def test_a_calm_fabric_that_hashes_qp_numbers_is_found_out_without_a_move():

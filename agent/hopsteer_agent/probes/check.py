@@ -42,7 +42,10 @@ def _by_settings(port: Port, settings: AgentSettings) -> Verdict:
     if not port.addresses:
         return Verdict("no", "the port has no RoCEv2 address to probe from")
     if not settings.policy.probes_per_s:
-        return _no(Blindness.TURNED_OFF)
+        if settings.policy.blind_rehash:
+            return _no(Blindness.TURNED_OFF)
+        reason = f"{Blindness.TURNED_OFF}, so QPs move only to paths that data has shown"
+        return Verdict("no", reason, f"{_CURES[Blindness.TURNED_OFF]}, or policy.blind_rehash = true")
     by_socket = f"go by raw socket, which needs CAP_NET_RAW; where they predict nothing, {_INSTEAD}"
     if backend == "raw":
         return Verdict("untested", f"probes {by_socket}")

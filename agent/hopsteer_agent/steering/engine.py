@@ -41,7 +41,7 @@ class Steering:
         self._aged_ns = 0
         trouble = Trouble(settings)
         self._moves = Moves(settings, self.scope, trouble.of, lambda: self._actions)
-        self._prober = Prober(settings.probes_per_s, rng)
+        self._prober = Prober(settings.probes_per_s, rng, may_guess=settings.blind_rehash)
         # Its own draws, so that errands change none of steering's.
         self.errands = Errands(Random(str(rng.getstate()[1][:4])), lambda: self._observer.hop_format)
         self.newsdesk = Newsdesk(self.table)

@@ -64,9 +64,11 @@ class _Target:
 class Prober:
     """Probes only toward peers of registered QPs, and within one budget for the whole host."""
 
-    def __init__(self, probes_per_s: float, rng: Random) -> None:
+    def __init__(self, probes_per_s: float, rng: Random, *, may_guess: bool = False) -> None:
         self._rng = rng
         self._is_on = probes_per_s > 0
+        # Turning probes off does not in itself allow moves to random ports.
+        self._when_off = Blindness.TURNED_OFF if may_guess else None
         self._budget = TokenBucket(per_s=probes_per_s, burst=max(probes_per_s / 25, 1) if probes_per_s else 0)
         self._reserve = int(probes_per_s / 50)
         self._routine_budget = TokenBucket(
@@ -82,7 +84,7 @@ class Prober:
     def add_queue_pair(self, paths: PathMap, *, unseen_port: int | None) -> None:
         if paths not in self._targets:
             self._targets[paths] = _Target(paths)
-            paths.foresight.obstacle = self.obstacles.get(paths.src) if self._is_on else Blindness.TURNED_OFF
+            paths.foresight.obstacle = self.obstacles.get(paths.src) if self._is_on else self._when_off
             if self._is_on:
                 self._routine.append(self._targets[paths])
         self._targets[paths].queue_pairs += 1
