@@ -35,18 +35,17 @@ class Totals:
         self.latest = Rises(0, {})
         self.reading: Reading | None = None
         self.resets = 0
+        self._readings = 0
         self._steps: dict[str, int] = {}
-        self._before_fall: dict[str, int] = {}
+        # Of each counter, the latest value that a failed read could not give, and that reading's number.
+        self._believed: dict[str, tuple[int, int]] = {}
         self._recent: deque[tuple[int, Rises]] = deque()
 
     def take(self, reading: Reading) -> None:
         last, self.reading = self.reading, reading
         if last is None:
             return
-        # A failed read can give zero, and the next the true count again.
-        before = last.values | {
-            name: value for name, value in self._before_fall.items() if reading.values.get(name, -1) >= value
-        }
+        before = self._baselines(last, reading)
         steps = {
             name: self._step(name, before[name], value)
             for name, value in reading.values.items()
@@ -56,7 +55,6 @@ class Totals:
         is_reset = None in steps.values()
         fallen = {name: before[name] for name in steps if is_reset and reading.values[name] < before[name]}
         self.resets += is_reset
-        self._before_fall = fallen
         self._steps = {name: step for name, step in steps.items() if step is not None and name not in fallen}
         counts = interpret(self._steps, (*reading.values, *reading.unreadable))
         self.latest = Rises(reading.time_ns - last.time_ns, counts)
@@ -71,6 +69,23 @@ class Totals:
         for rises in recent:
             counts.update(rises.counts)
         return Rises(sum(rises.span_ns for rises in recent), dict(counts))
+
+    def _baselines(self, last: Reading, reading: Reading) -> dict[str, int]:
+        """A driver in trouble can give zero for a while, and then the true count again."""
+        before = dict(last.values)
+        for name, value in last.values.items():
+            if value and value not in _STUCK:
+                self._believed[name] = value, self._readings
+            elif not value and name in self._believed:
+                believed, number = self._believed[name]
+                if reading.values.get(name, 0) < believed:
+                    continue
+                if number == self._readings - 1:
+                    before[name] = believed
+                else:  # the rise belongs to a longer time than this interval
+                    del before[name]
+        self._readings += 1
+        return before
 
     def _step(self, name: str, before: int, value: int) -> int | None:
         """`None` for a reset."""
