@@ -45,6 +45,7 @@ def test_an_odd_tree_is_read_as_far_as_it_goes(doctor, tmp_path):
     host.add_port("10.0.0.1", device="roce_p1", files=broadcom)
     host.add_port(device="mlx5_10", files=MLX5 | {"state": "1: DOWN"})
     odd = host.add_port(device="mlx5_2", files={"rate": b"\xff", "gids/x": 1, "counters/\x1b[2J": "-1"})
+    write(odd.folder, {"gids/7": "::ffff:10.0.0.9", "gid_attrs/ndevs/7": b"eth\0"})
     os.mkfifo(odd.folder / "counters/pipe")
     write(host.sysfs, {"README": "not a device", "bare/fw_ver": "1.0", "mlx5_2/ports/notes": ""})
     (host.sysfs / "gone").symlink_to("nowhere")

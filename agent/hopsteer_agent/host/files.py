@@ -30,6 +30,6 @@ def names_in(folder: Path) -> list[str]:
     """In the order that people count in: mlx5_2 before mlx5_10."""
     try:
         names = os.listdir(folder)  # noqa: PTH208 (only the names are wanted)
-    except OSError:
+    except (OSError, ValueError):  # a name that a copied file gave may hold a NUL
         return []
     return sorted(names, key=lambda name: re.sub(r"[0-9]+", lambda number: number[0].zfill(20), name))
