@@ -46,5 +46,10 @@ class Scrape:
     def _add(self, family: GaugeMetricFamily | CounterMetricFamily, values: Values) -> None:
         for key, value in values.items() if isinstance(values, Mapping) else [((), values)]:
             if value is not None:
-                family.add_metric(list(map(str, key if isinstance(key, tuple) else [key])), value)
+                family.add_metric(list(map(_label, key if isinstance(key, tuple) else [key])), value)
         self._families.append(family)
+
+
+def _label(value: object) -> str:
+    """A name from the kernel need not be UTF-8, and one such would spoil the whole answer."""
+    return str(value).encode(errors="backslashreplace").decode()
