@@ -1,4 +1,4 @@
-"""Streams pcap and pcapng files, plain or gzipped, as batches of frames."""
+"""Streams pcap and pcapng files, and exports saved without their frames, as batches of frames."""
 
 import gzip
 import io
@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 
 from hopsteer_telemetry._batch import FrameBatch, PcapngInterface
+from hopsteer_telemetry.wire.frame import PROTOCOL_UDP, encode_ethernet, encode_ip, encode_udp
 
 # Small enough that the decoder finds the bytes still in the processor's cache.
 _BUFFER_BYTES = 256 * 1024
@@ -28,6 +29,10 @@ _PACKET_BLOCKS = (2, 3, 6)
 _TIME_RESOLUTION_OPTION = 9
 _TIME_OFFSET_OPTION = 14
 _DROP_OPTIONS = (5, 7)  # by the interface, and by the operating system
+_SFLOW_MAGIC = b"\0\0\0\x05"
+_IPFIX_MAGIC = b"\0\x0a"
+_MAX_PAYLOAD_BYTES = 65_507
+_UNKNOWN_ADDRESS = "0.0.0.0"
 _GZIP_MAGIC = b"\x1f\x8b"
 _OTHER_COMPRESSORS = {
     b"\x28\xb5\x2f\xfd": "zstd",
@@ -77,7 +82,12 @@ class CaptureReader:
     def __iter__(self) -> Iterator[FrameBatch]:
         magic = self._read_magic()
         try:
-            yield from self._read_pcapng() if magic == _PCAPNG_MAGIC else self._read_pcap(magic)
+            if magic in _PCAP_MAGICS:
+                yield from self._read_pcap(magic)
+            elif magic == _PCAPNG_MAGIC:
+                yield from self._read_pcapng()
+            else:
+                yield from self._read_bare_sflow() if magic == _SFLOW_MAGIC else self._read_bare_ipfix()
         except _DamageError as damage:
             offset = self._buffer_offset + self._at
             if offset == 0:
@@ -98,8 +108,8 @@ class CaptureReader:
                 magic = self._stream.read(4)
             except (EOFError, gzip.BadGzipFile, zlib.error) as error:
                 raise NotACaptureError(f"not a capture: its gzip stream is damaged ({error})") from None
-        if magic in _PCAP_MAGICS or magic == _PCAPNG_MAGIC:
-            self._buffer[:4], self._end = magic, 4
+        if magic.startswith((*_PCAP_MAGICS, _PCAPNG_MAGIC, _SFLOW_MAGIC, _IPFIX_MAGIC)):
+            self._buffer[: len(magic)], self._end = magic, len(magic)
             return magic
         for prefix, tool in _OTHER_COMPRESSORS.items():
             if magic.startswith(prefix):
@@ -142,6 +152,29 @@ class CaptureReader:
             elif kind == _STATISTICS_BLOCK and len(self._drops_by_interface) < MAX_INTERFACES:
                 self._drops_by_interface[section, int.from_bytes(body[:4])] = _read_drops(body, order)
             self._at += size
+
+    def _read_bare_sflow(self) -> Iterator[FrameBatch]:
+        """One datagram, since sFlow gives no length."""
+        self._require(28)
+        if int.from_bytes(self._buffer[4:8]) not in (1, 2) or self._refill(_MAX_PAYLOAD_BYTES + 1):
+            raise _DamageError("like sFlow's, but the file is not one datagram")
+        yield self._framed(self._end, time_ns=0)
+
+    def _read_bare_ipfix(self) -> Iterator[FrameBatch]:
+        while self._has_more():
+            self._require(16)
+            magic, length, export_s = struct.unpack_from("!2sHI", self._buffer, self._at)
+            if magic != _IPFIX_MAGIC or not 16 <= length <= _MAX_PAYLOAD_BYTES:
+                raise _DamageError("damaged (no IPFIX message starts there)")
+            self._require(length)
+            yield self._framed(length, time_ns=export_s * 10**9)
+
+    def _framed(self, length: int, *, time_ns: int) -> FrameBatch:
+        payload = bytes(self._buffer[self._at : self._at + length])
+        self._at += length
+        udp = encode_udp(_UNKNOWN_ADDRESS, _UNKNOWN_ADDRESS, 0, payload, checksum=False, udp_dport=0)
+        packet = encode_ip(_UNKNOWN_ADDRESS, _UNKNOWN_ADDRESS, PROTOCOL_UDP, udp)
+        return FrameBatch.of([(time_ns, encode_ethernet(packet))])
 
     def _require_block(self, order: str) -> tuple[int, int]:
         if not order:

@@ -8,7 +8,7 @@ from hopsteer_runtime.errors import BadInputError
 from hopsteer_telemetry import HopStamp
 from hopsteer_telemetry.wire import ipfix, mirror_on_drop, sflow
 from tests.support import needs
-from tests.support.exports import SWITCH, framed, packet
+from tests.support.exports import SWITCH, framed, ifa_message, packet
 from tests.support.packets import QP4, pcap_bytes, via_spine
 
 
@@ -100,6 +100,37 @@ def test_the_sample_captures_need_no_flags():
     assert report["findings"] == report["queue_pairs"] == []
     report = json.loads(output(needs.CAPTURES / "sflow-expanded-sample.pcap", "--json"))
     assert (report["exporters"][0]["reports"], report["skipped"]) == (1, {"not_roce": 1})
+
+
+@needs.captures
+def test_a_bare_sflow_datagram_is_read_as_a_capture_of_it_would_be():
+    (drop,) = json.loads(output(needs.CAPTURES / "sflow-drop-notification.bin", "--json"))["drop_reports"]
+    assert (drop["exporter"], drop["code"], drop["egress_port"], drop["queue"]) == (
+        "192.168.119.184",
+        1,
+        2,
+        42,
+    )
+    report = json.loads(output(needs.CAPTURES / "sflow-flow-samples.bin", "--json"))
+    assert report["exporters"][0]["reports"] == 6
+
+
+def test_bare_ipfix_messages_are_read_up_to_a_cut(tmp_path):
+    (tmp_path / "saved").write_bytes(ifa_message(0, 2) + ifa_message(2) + ifa_message(3)[:-9])
+    report = json.loads(output(tmp_path / "saved", "--json"))
+    assert [(row["packets"], len(row["hops"])) for row in report["queue_pairs"]] == [(3, 3)]
+    assert "cut short at byte" in report["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"\0\n", "\nsome text".encode("utf-16-be"), b"\0\0\0\5" * 9, b"\0\0\0\5\0\0\0\1" + bytes(70_000)],
+    ids=["two bytes", "text", "no address", "too long"],
+)
+def test_a_file_that_only_starts_as_an_export_does_is_refused(tmp_path, data):
+    (tmp_path / "saved").write_bytes(data)
+    with pytest.raises(BadInputError, match="not a usable capture"):
+        output(tmp_path / "saved")
 
 
 @pytest.mark.parametrize(
