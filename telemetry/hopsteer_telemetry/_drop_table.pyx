@@ -28,14 +28,15 @@ cdef object report_of(tuple name, list tally):
     cdef Stream stream
     cdef Switch switch
     stream, switch, chip, code, switch_id, ingress_port, egress_port, queue, detail, other_traffic, flow = name
-    reason = drop_reasons.of_sflow(code) if stream.format == "sflow" else drop_reasons.of_mirror_on_drop(code, chip)
+    format = "sflow" if stream.format == "sflow" else "mirror_on_drop"  # even in a message that began with IFA
+    reason = drop_reasons.of_sflow(code) if format == "sflow" else drop_reasons.of_mirror_on_drop(code, chip)
     qp = udp_sport = None
     if flow is not None:
         addresses, dest_qp, udp_sport = flow
         half = len(addresses) // 2
         qp = QpKey(unpack_address(addresses[:half]), unpack_address(addresses[half:]), dest_qp)
     return DropReport(
-        stream.agent, stream.format, reason.name, DropKind(switch.drop_kinds.get(reason.name, reason.kind)), *tally,
+        stream.agent, format, reason.name, DropKind(switch.drop_kinds.get(reason.name, reason.kind)), *tally,
         switch_id, ingress_port, egress_port, queue, qp, udp_sport, code, printable(detail) or reason.detail,
         other_traffic,
     )

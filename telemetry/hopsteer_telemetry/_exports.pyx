@@ -6,7 +6,7 @@ from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint32_t
 from hopsteer_telemetry._devices cimport Switch
 from hopsteer_telemetry._drop_table cimport Drop
 from hopsteer_telemetry._exporters cimport IPFIX_FORMAT, MIRROR_ON_DROP_FORMAT, SFLOW_FORMAT, KnownTemplate
-from hopsteer_telemetry._sequence cimport forget_sequence
+from hopsteer_telemetry._sequence cimport Sequence, forget_sequence
 from hopsteer_telemetry.wire.cursor cimport *
 from hopsteer_telemetry.wire.frame cimport walk_frame
 from hopsteer_telemetry.wire.ipfix cimport *
@@ -31,6 +31,10 @@ cdef enum:
     RAW_IP = 101
     MAX_NAME_BYTES = 100
     UNCOUNTED = -1
+
+
+cdef inline bint is_next(const Sequence* sequence, uint32_t number) noexcept:
+    return sequence.expects and sequence.expected == number
 
 
 cdef inline bytes name_in(Cursor text):
@@ -110,11 +114,12 @@ cdef class ExportDecoder(DatagramSink):
         cdef Cursor sets = take_ipfix_header(&datagram, &header), first = sets, body
         cdef uint32_t set_id, records = 0
         cdef int64_t count
+        cdef Fault fault = NO_FAULT
         if sets.fault != NO_FAULT:
             self.note_fault(sets.fault, BAD_IPFIX)
             return 0
         body = take_set(&first, &set_id)
-        # The chip numbers its drop reports apart from whatever else the switch exports.
+        # A chip may number its drop reports apart from whatever else the switch exports.
         cdef bint has_drops = first.fault == NO_FAULT and is_mirror_on_drop(set_id, body), is_counted = True
         cdef Stream stream = self.sources.stream_of(
             source, MIRROR_ON_DROP_FORMAT if has_drops else IPFIX_FORMAT, header.domain, b"", now_ns
@@ -133,9 +138,18 @@ cdef class ExportDecoder(DatagramSink):
                     count = self.add_data_set(stream, set_id, &body)
                 is_counted &= count != UNCOUNTED
                 records += max(count, 0)
-            sets.fault = body.fault
-        self.note_fault(sets.fault, BAD_IPFIX)
-        if is_counted and sets.fault == NO_FAULT:
+            if fault == NO_FAULT:
+                fault = body.fault  # while a set's own length is sound, the sets after it can still be found
+        self.note_fault(fault, BAD_IPFIX)
+        if not is_next(&stream.sequence, header.sequence):
+            # RFC 7011 has one run of numbers for a domain, so the other kind of report may be keeping it.
+            other = self.sources.streams.get(
+                (source, <int>(IPFIX_FORMAT if has_drops else MIRROR_ON_DROP_FORMAT), header.domain, b"")
+            )
+            if other is not None and is_next(&(<Stream>other).sequence, header.sequence):
+                forget_sequence(&stream.sequence)
+                stream = other
+        if is_counted and fault == NO_FAULT:
             stream.follow_ipfix(header.sequence, records)
         else:
             forget_sequence(&stream.sequence)  # records that could not be counted must not look lost

@@ -13,7 +13,7 @@ class Reason(NamedTuple):
     detail: str = ""
 
 
-# sFlow's Dropped Packet Notification Structures, as far as they can befall unicast UDP in a switch.
+# sFlow's Dropped Packet Notification Structures. Of the codes past 303, which are mostly Linux's, only a few.
 _SFLOW = {
     code: Reason(name, kind)
     for kind, names in {
@@ -54,16 +54,36 @@ _SFLOW = {
             15: "precedence_cutoff",
             256: "unknown",
             262: "pkt_too_big",
+            263: "src_mac_is_multicast",
             264: "vlan_tag_mismatch",
             265: "ingress_vlan_filter",
             266: "ingress_spanning_tree_filter",
             268: "port_loopback_filter",
+            270: "non_ip",
+            271: "uc_dip_over_mc_dmac",
+            272: "dip_is_loopback_address",
+            273: "sip_is_mc",
+            274: "sip_is_loopback_address",
+            276: "ipv4_sip_is_limited_bc",
+            277: "ipv6_mc_dip_reserved_scope",
+            278: "ipv6_mc_dip_interface_local_scope",
+            280: "mc_reverse_path_forwarding",
             282: "decap_error",
+            283: "overlay_smac_is_mc",
             284: "unknown_l2",
             286: "unknown_l3_exception",
             288: "unknown_tunnel",
             289: "unknown_l4",
+            290: "sip_is_unspecified",
             291: "mlag_port_isolation",
+            293: "src_mac_is_dmac",
+            294: "dmac_is_reserved",
+            295: "sip_is_class_e",
+            296: "mc_dmac_mismatch",
+            297: "sip_is_dip",
+            298: "dip_is_local_network",
+            299: "dip_is_link_local",
+            300: "overlay_smac_is_dmac",
             301: "egress_vlan_filter",
             303: "split_horizon",
             323: "unknown_parsing",

@@ -23,6 +23,7 @@ PATH = (Link(101, 11), Link(201, 2), Link(102, 1))
 HEADERS = bytes.fromhex("2f1100ff ffff1010")
 NEWER = bytes.fromhex("1000073f 40000001 00020009 00000064 000002bc 00000000 00000002 00000000")
 OLDER = bytes.fromhex("10000540 40000001 000b0003 00000032 3b9acc9c 00000000 00000028 00000000")
+TAIL_DROP = bytes.fromhex("692f800b 00000000 00000065 0007 0002 0003 0000 00 ff 0040") + packet()[:64]
 
 
 def message(*sets, sequence=0):
@@ -55,6 +56,20 @@ def test_a_template_may_reorder_the_elements_add_others_and_fix_their_lengths():
     stranger = decoded(message((2, template)))
     stranger.decode(message((300, record)), "192.0.2.2", 0)
     assert (stranger.drain(), stranger.skipped) == ([], {"unknown_ipfix_set": 1})
+
+
+def test_ianas_elements_of_the_same_numbers_are_not_taken_for_ifas():
+    fields = struct.pack("!HHI HHI HHI", 0x8064, 8, 9, 0x8065, 0xFFFF, 9, 0x8066, 0xFFFF, 9)
+    template = struct.pack("!HH", 300, 5) + fields + struct.pack("!HH HH", 101, 1, 102, 2)
+    record = HEADERS + b"\x40" + NEWER + OLDER + b"\x40" + packet()[:64] + b"\1\2\3"
+    assert hops_of(decoded(message((2, template), (300, record)))) == HOPS
+
+
+def test_a_set_that_cannot_be_read_does_not_hide_the_sets_after_it():
+    flow_record = socket.inet_pton(socket.AF_INET6, "2001:db8::ffff:0:0:1")  # it starts as IFA does
+    record = HEADERS + b"\x40" + NEWER + OLDER + b"\x40" + packet()[:64]
+    decoder = decoded(message((500, flow_record), (257, record)))
+    assert ([summary.packets for summary in decoder.drain()], decoder.skipped) == ([1], {"bad_ipfix": 1})
 
 
 def test_a_template_with_other_numbers_is_known_by_its_lengths():
@@ -152,6 +167,45 @@ def test_records_that_cannot_be_counted_and_other_streams_do_not_look_lost():
         ("ipfix", 0),
         ("mirror_on_drop", 0),
     ]
+
+
+@pytest.mark.parametrize(
+    ("sent", "lost"),
+    [
+        ("i0 d1 i2 d3 i4 d5", 0),
+        ("d0 i1 i2 d3 d4 i5", 0),
+        ("i0 d1 i2 i5 d6 i7", 2),
+        ("i0 d0 i1 d1 d2 i2 i3 d3", 0),
+        ("i0 d70 i1 d72 i3", 2),
+    ],
+)
+def test_ifa_and_drop_reports_may_share_a_run_of_numbers_or_keep_their_own(sent, lost):
+    def datagram(word):
+        if word[0] == "i":
+            return ifa_message(int(word[1:]), domain=1)
+        return message((0x1234, TAIL_DROP), sequence=int(word[1:]))
+
+    assert sum(status.lost for status in decoded(*map(datagram, sent.split())).exporters()) == lost
+
+
+def test_a_drop_report_may_follow_ifa_in_one_message():
+    record = HEADERS + b"\x40" + NEWER + OLDER + b"\x40" + packet()[:64]
+    decoder = decoded(message((257, record), (0x1234, TAIL_DROP)))
+    assert hops_of(decoder) == HOPS
+    assert [(d.format, d.reason, d.qp) for d in decoder.drain_drops()] == [
+        ("mirror_on_drop", "buffer_0x03", QP4)
+    ]
+
+
+def test_every_reason_of_the_sflow_drop_specification_has_a_name():
+    discards = [
+        sflow.encode_discard(packet(), reason=code, ingress_port=1) for code in (*range(16), *range(256, 304))
+    ]
+    reasons = {
+        drop.reason for drop in decoded(sflow.encode_datagram(SWITCH, discards, sequence=0)).drain_drops()
+    }
+    assert len(reasons) == 64
+    assert not [reason for reason in reasons if reason.startswith("code_")]
 
 
 def test_an_sflow_agent_that_reboots_has_lost_nothing_and_its_own_drops_are_counted_apart():

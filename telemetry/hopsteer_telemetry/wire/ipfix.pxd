@@ -69,7 +69,7 @@ cdef inline void assume_ifa_template(Template* template) noexcept nogil:
 
 cdef inline void take_template(Cursor* body, uint32_t field_count, Template* template) noexcept nogil:
     """Products number the elements differently, so the three lengths in a row will do as well."""
-    cdef uint32_t index, element, length
+    cdef uint32_t index, element, length, is_enterprises
     template.field_count, template.least_bytes = field_count, 0
     template.headers = template.stack = template.clip = -1
     for index in range(field_count):
@@ -82,12 +82,13 @@ cdef inline void take_template(Cursor* body, uint32_t field_count, Template* tem
         if index < MAX_FIELDS:
             template.lengths[index] = length
         template.least_bytes += 1 if length == VARIABLE else length
+        is_enterprises = element & 0x8000  # IANA's elements of the same numbers give way to these
         element &= 0x7FFF
-        if element == FIRST_IFA_ELEMENT and length == IFA_HEADERS_BYTES:
+        if element == FIRST_IFA_ELEMENT and length == IFA_HEADERS_BYTES and (is_enterprises or template.headers < 0):
             template.headers = index
-        elif element == FIRST_IFA_ELEMENT + 1:
+        elif element == FIRST_IFA_ELEMENT + 1 and (is_enterprises or template.stack < 0):
             template.stack = index
-        elif element == FIRST_IFA_ELEMENT + 2:
+        elif element == FIRST_IFA_ELEMENT + 2 and (is_enterprises or template.clip < 0):
             template.clip = index
     for index in range(2, min(field_count, <uint32_t>MAX_FIELDS)):
         if (
