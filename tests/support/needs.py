@@ -3,8 +3,8 @@
 import importlib.util
 import os
 import shutil
-import subprocess
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
