@@ -17,8 +17,10 @@ $(BIN)/python:
 	@$(BIN)/python -m compileall -q */hopsteer*
 	@touch $@
 
+# The extra's packages by name, since installing the extra itself would compile everything again.
 .venv/installed-dev: pyproject.toml | .venv/installed
-	$(PIP_INSTALL) --editable '.[dev]'
+	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["dev"][1:], sep="\n")' > .venv/dev.txt
+	$(PIP_INSTALL) --requirement .venv/dev.txt
 	@touch $@
 
 demo: install

@@ -1,5 +1,6 @@
 """Builds the compiled modules. Everything else about the package is in pyproject.toml."""
 
+import os
 import runpy
 from pathlib import Path
 
@@ -16,6 +17,7 @@ class BuildWithShim(build_ext):
     """The verbs shim is a plain library, which jobs load and Python does not."""
 
     def run(self) -> None:
+        self.parallel = self.parallel or os.cpu_count()
         super().run()
         root = "agent" if self.inplace or self.editable_mode else self.build_lib
         builder = runpy.run_path("agent/verbs_shim/build.py")
@@ -24,7 +26,6 @@ class BuildWithShim(build_ext):
 
 setup(
     cmdclass={"build_ext": BuildWithShim},
-    options={"build_ext": {"parallel": True}},
     ext_modules=cythonize(
         [
             Extension(".".join(source.with_suffix("").parts[1:]), [str(source)], extra_compile_args=FLAGS)
