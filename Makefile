@@ -17,9 +17,11 @@ $(BIN)/python:
 	@$(BIN)/python -m compileall -q */hopsteer*
 	@touch $@
 
-# The extra's packages by name, since installing the extra itself would compile everything again.
+# By name, since installing the extra would compile everything again. The generators hold protobuf back, so
+# the product's own dependencies are resolved with them.
 .venv/installed-dev: pyproject.toml | .venv/installed
-	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["dev"][1:], sep="\n")' > .venv/dev.txt
+	$(BIN)/python -c 'import tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
+		print(*project["dependencies"], *project["optional-dependencies"]["dev"][1:], sep="\n")' > .venv/dev.txt
 	$(PIP_INSTALL) --requirement .venv/dev.txt
 	@touch $@
 
