@@ -63,7 +63,13 @@ def test_rdma_cores_own_pingpong_is_moved(guest, agent):
 
 
 def test_a_new_qp_connects_on_the_one_uplink_that_is_free(guest, agent):
+    def advice_sent():
+        return agent.status()["counters"]["actuator"].get("advice_sent", 0)
+
+    sent_before = advice_sent()
     with streaming(guest, "first", f"env {SHIM} /exchange/linked") as first:
+        # There is no advice until the search for paths has ended, which is some time after it has found all.
+        agent.wait_for(lambda: advice_sent() > sent_before)
         agent.wait_for(lambda: agent.row(first).get("known_paths") == UPLINKS and agent.row(first)["hops"])
         taken = uplink_of(ports_on_the_wire(guest, first)[-1])
         free = (taken + 1) % UPLINKS
@@ -74,7 +80,7 @@ def test_a_new_qp_connects_on_the_one_uplink_that_is_free(guest, agent):
         with streaming(guest, "second", f"env {SHIM} HOPSTEER_SHIM_LOG=1 /exchange/dlopen") as second:
             port = agent.wait_for(lambda: ports_on_the_wire(guest, second))[0]
     local_qp = int(re.search(r"QP (\d+) sends", guest.read("second.log"))[1])
-    assert port != unlabelled_port(local_qp, second.dest_qp), guest.read("second.log")
+    assert port != unlabelled_port(local_qp, second.dest_qp), (guest.read("second.log"), agent.status())
     assert uplink_of(port) == free, guest.read("second.log")
 
 
