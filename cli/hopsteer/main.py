@@ -15,6 +15,7 @@ from hopsteer.commands import (
     credentials,
     demo,
     doctor,
+    files,
     insight,
     isolation,
     kubernetes,
@@ -52,6 +53,7 @@ from hopsteer_runtime.errors import HopsteerError
         sim.sim,
         topology.topology,
         demo.demo,
+        files.files,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True},
 )
