@@ -16,6 +16,7 @@ from hopsteer_controller.isolation.keeper import IsolationKeeper
 from hopsteer_controller.link_names import LinkNames
 from hopsteer_controller.outputs.influx.output import InfluxOutput
 from hopsteer_controller.outputs.mqtt import MqttOutput
+from hopsteer_controller.pace import Pace
 from hopsteer_controller.placement.keeper import PlacementKeeper
 from hopsteer_controller.planning.planner import Planner
 from hopsteer_controller.rulebook import Rulebook
@@ -58,6 +59,7 @@ class State:
         self.events = Events(self.clock_ns)
         self.gate = Gate(settings.state_dir)
         self.fleet = Fleet()
+        self.pace = Pace(settings.period_ms)
         self.collectors = Collectors(self.fleet)
         self.downlinks = Downlinks()
         self.rulebook = Rulebook()

@@ -128,6 +128,7 @@ class AgentMessage(_message.Message):
     CENSUS_FIELD_NUMBER: _builtins.int
     NEWS_FIELD_NUMBER: _builtins.int
     WRITTEN_MS_FIELD_NUMBER: _builtins.int
+    RIDERS_FIELD_NUMBER: _builtins.int
     written_ms: _builtins.int
     """A reading of any steady clock of the agent's, or 0. Only its pace is used, to tell how late a message is."""
     @_builtins.property
@@ -148,6 +149,12 @@ class AgentMessage(_message.Message):
     def census(self) -> Global___Census: ...
     @_builtins.property
     def news(self) -> Global___HostNews: ...
+    @_builtins.property
+    def riders(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentMessage]:
+        """Further messages, taken in turn after this one, to spare the controller the cost of receiving each.
+        Only if `Welcome.takes_riders`. At most 16, and their own riders are ignored.
+        """
+
     def __init__(
         self,
         *,
@@ -160,10 +167,11 @@ class AgentMessage(_message.Message):
         census: Global___Census | None = ...,
         news: Global___HostNews | None = ...,
         written_ms: _builtins.int = ...,
+        riders: _abc.Iterable[Global___AgentMessage] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["census", b"census", "hello", b"hello", "kind", b"kind", "move_news", b"move_news", "news", b"news", "obeyed", b"obeyed", "offer", b"offer", "peer_query", b"peer_query", "report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["census", b"census", "hello", b"hello", "kind", b"kind", "move_news", b"move_news", "news", b"news", "obeyed", b"obeyed", "offer", b"offer", "peer_query", b"peer_query", "report", b"report", "written_ms", b"written_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["census", b"census", "hello", b"hello", "kind", b"kind", "move_news", b"move_news", "news", b"news", "obeyed", b"obeyed", "offer", b"offer", "peer_query", b"peer_query", "report", b"report", "riders", b"riders", "written_ms", b"written_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hello", "report", "peer_query", "offer", "move_news", "obeyed", "census", "news"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
@@ -250,14 +258,24 @@ Global___Hello: _TypeAlias = Hello  # noqa: Y015
 
 @_typing.final
 class Welcome(_message.Message):
+    """It comes again whenever the controller changes the pace."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     REPORT_INTERVAL_MS_FIELD_NUMBER: _builtins.int
     FEEDBACK_KEYS_FIELD_NUMBER: _builtins.int
     MAKES_PLANS_FIELD_NUMBER: _builtins.int
+    URGENT_GAP_MS_FIELD_NUMBER: _builtins.int
+    CENSUS_INTERVAL_MS_FIELD_NUMBER: _builtins.int
+    TAKES_RIDERS_FIELD_NUMBER: _builtins.int
     report_interval_ms: _builtins.int
     makes_plans: _builtins.bool
     """Agents send offers only if it does."""
+    urgent_gap_ms: _builtins.int
+    """If set, the pace is a large fleet's: a report with an urgent change may follow the last after this long."""
+    census_interval_ms: _builtins.int
+    """If zero, a census goes with every fourth report."""
+    takes_riders: _builtins.bool
     @_builtins.property
     def feedback_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first signs feedback; all are accepted."""
@@ -268,10 +286,13 @@ class Welcome(_message.Message):
         report_interval_ms: _builtins.int = ...,
         feedback_keys: _abc.Iterable[_builtins.str] | None = ...,
         makes_plans: _builtins.bool = ...,
+        urgent_gap_ms: _builtins.int = ...,
+        census_interval_ms: _builtins.int = ...,
+        takes_riders: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["feedback_keys", b"feedback_keys", "makes_plans", b"makes_plans", "report_interval_ms", b"report_interval_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["census_interval_ms", b"census_interval_ms", "feedback_keys", b"feedback_keys", "makes_plans", b"makes_plans", "report_interval_ms", b"report_interval_ms", "takes_riders", b"takes_riders", "urgent_gap_ms", b"urgent_gap_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -372,10 +393,13 @@ class Report(_message.Message):
     SWITCH_DROPS_FIELD_NUMBER: _builtins.int
     SAMPLED_HOPS_FIELD_NUMBER: _builtins.int
     COLLECTOR_FIELD_NUMBER: _builtins.int
+    IS_URGENT_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """Rises by one with each report. A repeat is counted and ignored."""
     age_ms: _builtins.int
     """How long the report waited in the agent. Ages need no agreement between clocks."""
+    is_urgent: _builtins.bool
+    """It tells of a change, so an overloaded controller does not shed it."""
     @_builtins.property
     def summaries(self) -> Global___SummaryColumns: ...
     @_builtins.property
@@ -395,10 +419,11 @@ class Report(_message.Message):
         switch_drops: _abc.Iterable[Global___SwitchDrop] | None = ...,
         sampled_hops: Global___SampledHopColumns | None = ...,
         collector: Global___CollectorHealth | None = ...,
+        is_urgent: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["collector", b"collector", "sampled_hops", b"sampled_hops", "summaries", b"summaries"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_ms", b"age_ms", "collector", b"collector", "sampled_hops", b"sampled_hops", "sequence", b"sequence", "summaries", b"summaries", "switch_drops", b"switch_drops"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_ms", b"age_ms", "collector", b"collector", "is_urgent", b"is_urgent", "sampled_hops", b"sampled_hops", "sequence", b"sequence", "summaries", b"summaries", "switch_drops", b"switch_drops"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
