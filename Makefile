@@ -1,9 +1,10 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILED := $(shell find */hopsteer_* -name '*.pyx' -o -name '*.pxd') $(wildcard agent/verbs_shim/*.*)
 
-.PHONY: install demo test test-rxe lint check stubs clean
+.PHONY: install demo test test-rxe test-install lint check stubs clean
 
 install: .venv/installed
 
@@ -33,6 +34,11 @@ test: install
 
 test-rxe: install
 	$(BIN)/python -m pytest tests/rxe --timeout 600
+
+# Of what is committed. Each line compiles it afresh.
+test-install:
+	$(PYTHON) tests/release/install.py wheel
+	$(NEWEST_PYTHON) tests/release/install.py git
 
 lint: install .venv/installed-dev
 	$(BIN)/ruff check .
