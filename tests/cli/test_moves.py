@@ -13,7 +13,7 @@ from tests.support.daemons import Controller, eventually, hopsteer, operate
 from tests.support.rig import Rig
 
 # As the first release wrote it: a shadow move, a decline, and two moves with one ID, across a restart.
-LINES = (Path(__file__).parent / "first-release/moves.jsonl").read_text().splitlines()
+LINES = (Path(__file__).parents[1] / "release/0.1.0/agent/moves.jsonl").read_text().splitlines()
 HOSTILE = "a\x1b[2J\n\x9b[bold]b"
 ESCAPED = r"a\x1b[2J\n\x9b[bold]b"
 

@@ -8,7 +8,6 @@ from hopsteer_topology.generators import DualPlane
 from tests.support import needs
 from tests.support.topologies import assert_reads_alike_however_saved, read, refusal
 
-# It is also the frozen sample of version 1.
 SAMPLE = (needs.PROJECT / "examples/topology.json").read_text()
 
 
