@@ -1,0 +1,1 @@
+"""The soak: real processes, made to fail while traffic runs. docs/soak.md explains it."""
