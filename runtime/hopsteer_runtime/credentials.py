@@ -1,4 +1,4 @@
-"""Files that hold tokens and keys, one to a line."""
+"""Files that hold tokens, keys and passwords."""
 
 import re
 import secrets
@@ -8,6 +8,7 @@ from hopsteer_runtime.errors import BadInputError, HopsteerError
 from hopsteer_runtime.textfile import read_text, write_private
 
 _SECRET = re.compile(r"[!-~]{16,512}")
+_MAX_PASSWORD_LENGTH = 8192
 
 
 def read_secrets(path: Path) -> list[str]:
@@ -32,3 +33,19 @@ def read_or_create_secrets(path: Path) -> list[str]:
         except OSError as error:
             raise HopsteerError(f"cannot write {path}: {error.strerror}") from None
     return read_secrets(path)
+
+
+def read_password(path: Path) -> str:
+    """Another server's, so it may be short, or begin with a space or a #. Blank lines are passed over."""
+    lines = [line for line in read_text(path, max_bytes=1 << 20).split("\n") if line.strip()]
+    if len(lines) != 1 or len(lines[0]) > _MAX_PASSWORD_LENGTH or "\0" in lines[0]:
+        raise BadInputError(f"{path}: it must hold the password, on one line")
+    return lines[0]
+
+
+def read_foreign_token(path: Path) -> str:
+    """Another server's, fit for an HTTP header."""
+    token = read_text(path, max_bytes=1 << 20).strip()
+    if not (0 < len(token) <= _MAX_PASSWORD_LENGTH and token.isascii() and token.isprintable()):
+        raise BadInputError(f"{path}: it must hold the token, on one line")
+    return token

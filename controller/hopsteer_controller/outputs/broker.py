@@ -18,9 +18,9 @@ from hopsteer_controller.outputs.topics import payload_of
 from hopsteer_runtime.addresses import parse_endpoint
 from hopsteer_runtime.backoff import Backoff
 from hopsteer_runtime.budget import TokenBucket
+from hopsteer_runtime.credentials import read_password
 from hopsteer_runtime.daemon import run_together
 from hopsteer_runtime.errors import BadInputError
-from hopsteer_runtime.textfile import read_text
 from hopsteer_runtime.tls_files import tls_context
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,13 @@ _STEADY_AFTER_S = 10
 _MAX_SWEEPS = 1000
 
 
+def read_login(settings: MqttSettings) -> tuple[str | None, ssl.SSLContext | None]:
+    """It is read for each attempt, so a new password or certificate needs no restart."""
+    password = read_password(settings.password_file) if settings.password_file else None
+    files = {"ca_file": settings.ca_file, "cert_file": settings.cert_file, "key_file": settings.key_file}
+    return password, tls_context(is_server=False, **files) if settings.uses_tls else None
+
+
 class Broker:
     def __init__(self, settings: MqttSettings, outbox: Outbox, clock_ns: Callable[[], int]) -> None:
         """Raises BadInputError if a file of the settings is unusable."""
@@ -48,7 +55,7 @@ class Broker:
         self._stale: set[str] = set()
         self._problem = ""
         self.is_connected = self._is_sending = False
-        self._read_secrets()
+        read_login(settings)
 
     async def run(self) -> None:
         backoff = Backoff(Random(), first_s=0.25, longest_s=15)
@@ -56,7 +63,7 @@ class Broker:
             started_s = time.monotonic()
             try:
                 # A client that is used again may send what failed on its last connection.
-                async with self._new_client(*await asyncio.to_thread(self._read_secrets)) as client:
+                async with self._new_client(*await asyncio.to_thread(read_login, self._settings)) as client:
                     await self._converse(client)
             except (aiomqtt.MqttError, BadInputError, OSError) as error:
                 problem = "the connection broke" if "iteration" in str(error) else str(error)
@@ -73,22 +80,6 @@ class Broker:
         await asyncio.sleep(0.01)  # for events that have just been published
         while self.is_connected and (self._is_sending or self.has_mail.is_set()):
             await asyncio.sleep(0.01)
-
-    def _read_secrets(self) -> tuple[str | None, ssl.SSLContext | None]:
-        """They are read for each attempt, so a new password or certificate needs no restart."""
-        settings, password = self._settings, None
-        if settings.password_file:
-            password = read_text(settings.password_file, max_bytes=1 << 20).strip("\n")
-            if not 0 < len(password) <= 8192 or "\n" in password:
-                raise BadInputError(f"{settings.password_file}: it must hold the password, on one line")
-        if not settings.uses_tls:
-            return password, None
-        return password, tls_context(
-            is_server=False,
-            ca_file=settings.ca_file,
-            cert_file=settings.cert_file,
-            key_file=settings.key_file,
-        )
 
     def _new_client(self, password: str | None, context: ssl.SSLContext | None) -> aiomqtt.Client:
         settings = self._settings

@@ -14,15 +14,13 @@ from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
 from hopsteer_controller.outputs.influx.settings import InfluxSettings
-from hopsteer_runtime.errors import BadInputError
-from hopsteer_runtime.textfile import read_text
+from hopsteer_runtime.credentials import read_foreign_token, read_password
 from hopsteer_runtime.tls_files import tls_context
 
 log = logging.getLogger(__name__)
 
 NO_ANSWER = 0
 _MAX_ANSWER_BYTES = 1 << 20
-_MAX_SECRET_LENGTH = 8192
 # OpenSSL's releases name it differently.
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 
@@ -39,16 +37,11 @@ class Carrier:
     def __init__(self, settings: InfluxSettings) -> None:
         """Raises BadInputError if a file of the settings is unusable."""
         self._settings, self._secret, self._credential = settings, "", ""
-        if path := settings.token_file or settings.password_file:
-            text = "\n".join(filter(str.strip, read_text(path, max_bytes=1 << 20).split("\n")))
-            # A password may begin or end with a space.
-            secret = self._secret = text.strip() if settings.token_file else text
-            is_fit = secret.isprintable() and (secret.isascii() or settings.password_file)
-            if not (is_fit and 0 < len(secret) <= _MAX_SECRET_LENGTH):
-                noun = "token" if settings.token_file else "password"
-                raise BadInputError(f"{path}: it must hold the {noun}, on one line")
-            login = f"{settings.username}:{secret}"
-            self._credential = secret if settings.token_file else b64encode(login.encode()).decode()
+        if settings.token_file:
+            self._secret = self._credential = read_foreign_token(settings.token_file)
+        elif settings.password_file:
+            self._secret = read_password(settings.password_file)
+            self._credential = b64encode(f"{settings.username}:{self._secret}".encode()).decode()
         files = {"ca_file": settings.ca_file, "cert_file": settings.cert_file, "key_file": settings.key_file}
         self._tls = tls_context(is_server=False, **files) if settings.uses_tls else None
 
