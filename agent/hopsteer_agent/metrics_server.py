@@ -39,7 +39,7 @@ class MetricsServer:
         self._tls = tls_context(is_server=True, ca_file=None, cert_file=cert, key_file=key) if cert else None
         self._callers: list[asyncio.Task[None]] = []
         self._scraping = asyncio.Lock()
-        self._text, self._scraped_s = b"", -math.inf
+        self._scraped, self._scraped_s = (HTTPStatus.OK, b""), -math.inf
         endpoint = parse_ip_endpoint(settings.listen or "")
         self._socket = listen_on_tcp(endpoint, purpose="metrics")
         endpoint = endpoint._replace(port=self._socket.getsockname()[1])
@@ -96,7 +96,7 @@ class MetricsServer:
             status, body = HTTPStatus.UNAUTHORIZED, b"the token is missing, or not in metrics.token_file\n"
             headers.append(("WWW-Authenticate", "Bearer"))
         else:
-            status, body = HTTPStatus.OK, await self._latest()
+            status, body = await self._latest()
         headers.append(("Content-Length", str(len(body))))
         response = h11.Response(status_code=status, reason=status.phrase, headers=headers)
         return http.send(response) + (b"" if request.method == b"HEAD" else body)
@@ -106,9 +106,14 @@ class MetricsServer:
         is_known = any(hmac.compare_digest(token.strip(), known.encode()) for known in self._tokens)
         return not self._tokens or (scheme.lower() == b"bearer" and is_known)
 
-    async def _latest(self) -> bytes:
+    async def _latest(self) -> tuple[HTTPStatus, bytes]:
         async with self._scraping:
             if time.monotonic() - self._scraped_s > _REUSE_FOR_S:
-                self._text = await self._scrape()
+                try:
+                    self._scraped = HTTPStatus.OK, await self._scrape()
+                except Exception:
+                    if self._scraped[0] is HTTPStatus.OK:  # once, and not at every scrape
+                        log.exception("cannot gather the metrics")
+                    self._scraped = HTTPStatus.INTERNAL_SERVER_ERROR, b"the scrape failed; the log says why\n"
                 self._scraped_s = time.monotonic()
-            return self._text
+            return self._scraped

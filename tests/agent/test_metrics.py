@@ -1,17 +1,19 @@
 """A real agent's /metrics."""
 
+import asyncio
 import re
 import socket
 import ssl
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import httpx
 import pytest
 
-from hopsteer_agent.metrics_server import MAX_CONNECTIONS
+from hopsteer_agent.metrics_server import MAX_CONNECTIONS, MetricsServer
+from hopsteer_agent.settings import MetricsSettings
 from hopsteer_agent.status import read_status
 from tests.support import needs
-from tests.support.daemons import Agent, eventually, operate
+from tests.support.daemons import Agent, eventually, free_port, operate
 from tests.support.prometheus import promtool, samples, undocumented
 from tests.support.rig import QP, Rig
 
@@ -100,3 +102,22 @@ def test_listening_beyond_loopback_must_be_protected_or_chosen(folder):
     (folder / "agent.toml").write_text("metrics.public = true")
     chosen = operate("agent", "--config", folder / "agent.toml", "--metrics", "0.0.0.0:7473", "--check")
     assert chosen.returncode == 0
+
+
+def test_a_scrape_that_fails_is_answered_and_logged_once(caplog, monkeypatch):
+    monkeypatch.setattr("hopsteer_agent.metrics_server._REUSE_FOR_S", -1)
+    address, counts = f"127.0.0.1:{free_port()}", ["lost", "lost", "7"]
+
+    async def scrape():
+        return b"count %d\n" % int(counts.pop(0))
+
+    async def scrape_thrice():
+        with closing(MetricsServer(MetricsSettings(listen=address), scrape)) as server:
+            serving = asyncio.create_task(server.run())
+            answers = [await asyncio.to_thread(get, f"http://{address}/metrics") for _ in range(3)]
+            serving.cancel()
+            await asyncio.wait([serving])
+        return [answer.status_code for answer in answers]
+
+    assert asyncio.run(scrape_thrice()) == [500, 500, 200]
+    assert caplog.text.count("ValueError: invalid literal") == 1
