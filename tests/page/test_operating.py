@@ -18,6 +18,7 @@ pytestmark = chromium
 JOB = "<img src=x onerror=alert(1)>\"a\" & 'b' #%2F"
 REASON = "</p><script>alert(1)</script>\n<b>bad</b> \"optic\" & 'cable' \\ `rm` ${x}"
 HOST = "n 2,#%ü"
+ODD_NAMES = {"host2": HOST, "host13": ".."}
 FAULTY = "leaf0 -> spine1"
 
 
@@ -25,7 +26,7 @@ FAULTY = "leaf0 -> spine1"
 def fabric(tmp_path_factory):
     folder = tmp_path_factory.mktemp("page")
     plain = LeafSpine(leaves=4, spines=2, hosts_per_leaf=4).build()
-    traffic = Traffic(replace(plain, hosts=[HOST if host == "host2" else host for host in plain.hosts]))
+    traffic = Traffic(replace(plain, hosts=[ODD_NAMES.get(host, host) for host in plain.hosts]))
     for source in range(16):
         job = JOB if source < 4 else "vision"
         for spine, offset in (("spine0", 4), ("spine1", 8)):
@@ -94,6 +95,14 @@ def test_a_node_is_isolated_and_released_and_peoples_text_stays_text(page, fabri
     expect(panel.locator(".answer")).to_contain_text(JOB)
     expect(wire(page, "leaf0 -> spine0")).to_have_class(has("of-job"))
     expect(wire(page, "leaf1 -> spine0")).not_to_have_class(has("of-job"))
+
+
+def test_a_host_whose_name_is_dots_is_released(page, fabric):
+    fabric.api.post("isolations", json={"node": "..", "reason": "odd"}).raise_for_status()
+    visit(page, fabric, host="..")
+    page.locator("#panel").get_by_role("button", name="Release ..").click()
+    page.get_by_role("dialog").get_by_role("button", name="Release").click()
+    eventually(lambda: not isolated(fabric))
 
 
 def test_passing_a_cap_takes_force_and_a_viewer_is_offered_nothing(page, fabric):

@@ -76,7 +76,8 @@ export function askToIsolate({ kind, subject }) {
 export function askToRelease(isolation) {
   const form = { cable: false, isBusy: false, problem: null };
   const release = async ({ reason }) => {
-    const route = `isolations/${encodeURIComponent(isolation.subject)}`;
+    // A browser takes a name of dots for a step up the path, even encoded. The controller ignores the space.
+    const route = `isolations/${encodeURIComponent(isolation.subject.replace(/^\.\.?$/, " $&"))}`;
     const done = await call("DELETE", addressOf(route, { reason: reason.value, cable: form.cable }));
     const left = done.remaining.map(({ subject }) => arrows(subject));
     if (!done.isolations.length) return `${arrows(done.subject)} was no longer isolated.`;
