@@ -36,8 +36,6 @@ from hopsteer_sim.world import World
 from hopsteer_topology.collectives import COLLECTIVES
 from hopsteer_topology.domains import Domains
 
-POLICIES = ("random", "first-fit", "best-fit", "blind", "hopsteer")
-
 # Eight hosts and four uplinks on each leaf, and nothing narrower above.
 FABRIC = {"kind": "fat-tree", "pods": 8, "leaves_per_pod": 8, "hosts_per_leaf": 8, "spines_per_pod": 4}
 HOSTS, DOMAIN_SIZES = 512, (8, 64)

@@ -1,20 +1,15 @@
-"""Converts the query records to and from their protobuf messages."""
+"""Converts links, moves and rules to and from their protobuf messages."""
 
 from typing import Any
 
 from google.protobuf.message import Message
 
-from hopsteer_proto.mapping import from_message, to_message
 from hopsteer_proto.records import (
-    AgentStatus,
     Evidence,
-    Finding,
-    LinkStatus,
     Move,
     NamedLink,
     Rule,
     RuleKind,
-    Rules,
     Stage,
 )
 from hopsteer_proto.v1 import controller_pb2 as pb
@@ -44,30 +39,6 @@ def qp_from_message(message: pb.QueuePair) -> QpKey:
 
 def _name_from_message(message: pb.NamedLink) -> NamedLink | None:
     return NamedLink(message.source, message.target, message.port) if message.source else None
-
-
-def link_status_to_message(status: LinkStatus) -> pb.LinkStatus:
-    return to_message(status, pb.LinkStatus)
-
-
-def link_status_from_message(message: pb.LinkStatus) -> LinkStatus:
-    return from_message(LinkStatus, message)
-
-
-def finding_to_message(finding: Finding) -> pb.Finding:
-    return to_message(finding, pb.Finding)
-
-
-def finding_from_message(message: pb.Finding) -> Finding:
-    return from_message(Finding, message)
-
-
-def agent_status_to_message(status: AgentStatus) -> pb.AgentStatus:
-    return to_message(status, pb.AgentStatus)
-
-
-def agent_status_from_message(message: pb.AgentStatus) -> AgentStatus:
-    return from_message(AgentStatus, message)
 
 
 def _evidence_fields(evidence: Evidence | None) -> dict[str, Any] | None:
@@ -125,17 +96,3 @@ def rule_to_message(rule: Rule) -> pb.Rule:
 def rule_from_message(message: pb.Rule) -> Rule:
     kind = _RULE_KINDS.get(message.kind, RuleKind.UNKNOWN)
     return Rule(kind, message.host, message.job, message.reason, message.since_ns)
-
-
-def rules_to_message(rules: Rules) -> pb.Rules:
-    return pb.Rules(
-        rules=map(rule_to_message, rules.rules), unacknowledged=rules.unacknowledged, agents=rules.agents
-    )
-
-
-def rules_from_message(message: pb.Rules) -> Rules:
-    return Rules(
-        rules=tuple(map(rule_from_message, message.rules)),
-        unacknowledged=tuple(message.unacknowledged),
-        agents=tuple(message.agents),
-    )

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from hopsteer_proto import client, messages, records
 from hopsteer_proto.columns import MAX_REPORT_ROWS, MalformedReportError, from_columns, to_columns
+from hopsteer_proto.mapping import from_message
 from hopsteer_proto.records import Cause, Health, RuleKind, Stage
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_telemetry import HopSummary, QpKey, QpSummary
@@ -85,8 +86,8 @@ def test_malformed_columns_are_refused(name, values):
 
 
 def test_values_newer_than_this_client_read_as_unknown():
-    assert messages.finding_from_message(pb.Finding(cause=99)).cause is Cause.UNKNOWN
-    assert messages.link_status_from_message(pb.LinkStatus(health=99)).health is Health.UNKNOWN
+    assert from_message(records.Finding, pb.Finding(cause=99)).cause is Cause.UNKNOWN
+    assert from_message(records.LinkStatus, pb.LinkStatus(health=99)).health is Health.UNKNOWN
     assert messages.move_from_message(pb.Move(stage=99)).stage is Stage.UNKNOWN
     assert messages.rule_from_message(pb.Rule(kind=99)).kind is RuleKind.UNKNOWN
 

@@ -38,10 +38,6 @@ class Kernel:
                 self._ports_read_s = time.monotonic()
         return self.ports
 
-    def port_with(self, address: str, device: str | None = None) -> Port | None:
-        """From the latest inventory."""
-        return next((p for p in self.ports if device in (None, p.device) and p.gid_of(address)), None)
-
     async def owner_of(self, pid: int) -> Owner:
         return (await self.owners_of([pid]))[pid]
 
