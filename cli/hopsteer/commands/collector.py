@@ -4,29 +4,11 @@ from typing import Any
 
 import click
 
-from hopsteer.commands.options import (
-    PATH,
-    all_flag,
-    ca_file_flag,
-    cert_file_flag,
-    check_flag,
-    config_flag,
-    json_flag,
-    key_file_flag,
-    with_credentials,
-)
+from hopsteer.commands.host_daemon import daemon_flags, run_daemon
+from hopsteer.commands.options import PATH, all_flag, check_flag, config_flag, json_flag
 from hopsteer_agent.defaults import RUN_DIR, STATUS_SOCKET_NAME
 
-_SETTINGS_KEYS = {
-    "listen": "collector.listen",
-    "exporter": "collector.exporters",
-    "controller": "controller.address",
-    "token_file": "controller.token_file",
-    "ca_file": "controller.ca_file",
-    "cert_file": "controller.cert_file",
-    "key_file": "controller.key_file",
-    "metrics": "metrics.listen",
-}
+_SETTINGS_KEYS = {"listen": "collector.listen", "exporter": "collector.exporters"}
 
 _state_dir_flag = click.option(
     "--state-dir", type=PATH, metavar="DIR", help="Holds the cached directory and the status socket."
@@ -44,41 +26,24 @@ _state_dir_flag = click.option(
     "--listen", multiple=True, metavar="IP:PORT", show_default="ports 4739 and 6343", help="Repeat for more."
 )
 @click.option("--name", show_default="the host name", help="This collector's name.")
-@click.option("--credentials", type=PATH, metavar="DIR", help="A folder from `hopsteer credentials issue`.")
-@click.option("--controller", metavar="ADDRESS", help="HOST:PORT or unix:PATH.")
-@click.option("--token-file", type=PATH, metavar="FILE", help="Its own token, or a copy of collector.token.")
-@ca_file_flag
-@cert_file_flag
-@key_file_flag
-@click.option("--metrics", metavar="IP:PORT", help="Where to serve /metrics for Prometheus.")
+@daemon_flags("collector")
 @_state_dir_flag
 @check_flag
 @click.pass_context
-def collector(
-    context: click.Context, /, config: Path | None, credentials: Path | None, check: bool, **flags: Any
-) -> None:
+def collector(context: click.Context, /, **flags: Any) -> None:
     """Take IFA over IPFIX, sFlow and mirror-on-drop from switches.
 
     Each queue pair's news goes to the agent that sends it, and to the controller.
     """
     if context.invoked_subcommand:
-        context.default_map = {"status": {"config": config, "state_dir": flags["state_dir"]}}
+        context.default_map = {"status": {"config": flags["config"], "state_dir": flags["state_dir"]}}
         return
-    from hopsteer.views.output import print_json
     from hopsteer_agent.collector.daemon import serve
     from hopsteer_agent.settings import LoneCollectorSettings
-    from hopsteer_runtime.daemon import run_until_signalled
-    from hopsteer_runtime.settings import load_settings
 
-    if not (config or flags["exporter"]):
+    if not (flags["config"] or flags["exporter"]):
         raise click.UsageError("name the switches that may export to it, with --exporter or in --config")
-    flags = with_credentials(flags, credentials, role="collector")
-    given = {_SETTINGS_KEYS.get(name, name): value for name, value in flags.items() if value != ()}
-    settings = load_settings(LoneCollectorSettings, config, given)
-    if check:
-        print_json(settings.model_dump(mode="json"))
-    else:
-        run_until_signalled(lambda: serve(settings))
+    run_daemon(serve, LoneCollectorSettings, flags, role="collector", settings_keys=_SETTINGS_KEYS)
 
 
 @collector.command()

@@ -7,7 +7,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from hopsteer.commands.options import PATH, json_flag, one_of, read_changes
+from hopsteer.commands.options import PATH, json_flag, one_of, set_flag
 
 # Not the controller's own port, which a real one on this machine may want.
 _HTTP_ADDRESS = "127.0.0.1:7480"
@@ -19,14 +19,7 @@ _ANY_PORT = "127.0.0.1:0"
 @click.option("--seed", default=1, help="Chooses the hashes and the ports.")
 @click.option("--influxdb", metavar="URL", help="Write to this InfluxDB.")
 @click.option("--mqtt", metavar="HOST:PORT", help="Publish events to this broker.")
-@click.option(
-    "--set",
-    "changes",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=read_changes,
-    help="Change one of the controller's settings, as in influxdb.database=demo. It may be repeated.",
-)
+@set_flag("one of the controller's settings, as in influxdb.database=demo")
 @click.option("--scenario", default="two-jobs", metavar="NAME|FILE", help="What to serve.")
 @click.option(
     "--story", type=one_of("full", "quick", "none"), default="full", help="What --serve opens with."

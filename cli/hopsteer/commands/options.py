@@ -1,13 +1,15 @@
 """Flags that several subcommands share."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import click
 
 from hopsteer_agent.defaults import RUN_DIR
 from hopsteer_proto.defaults import check_pattern
+
+_Command = Callable[..., None]
 
 # Whoever opens a path reports what is wrong with it, in one line.
 PATH = click.Path(path_type=Path, readable=False)
@@ -47,20 +49,7 @@ def one_of(*words: str) -> click.Choice[str]:
     return click.Choice(words, case_sensitive=False)
 
 
-def with_credentials(flags: dict[str, Any], folder: Path | None, *, role: str) -> dict[str, Any]:
-    """Fills a daemon's flags that were not given from its issued folder."""
-    if not folder:
-        return flags
-    from hopsteer_runtime.connection_file import read_directions
-
-    issued = read_directions(folder)._asdict()
-    if not issued["name"]:
-        raise click.UsageError(f"{folder} was not issued with --role {role}")
-    issued["controller"] = issued.pop("address")
-    return flags | {name: issued[name] for name, value in flags.items() if value is None and name in issued}
-
-
-def read_changes(
+def _read_changes(
     context: click.Context, option: click.Parameter, texts: tuple[str, ...]
 ) -> dict[str, object]:
     import tomllib
@@ -76,11 +65,12 @@ def read_changes(
     return changes
 
 
-set_flag = click.option(
-    "--set",
-    "changes",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=read_changes,
-    help="Change one key, as in fabric.spines=4. It may be repeated.",
-)
+def set_flag(what: str = "one key, as in fabric.spines=4") -> Callable[[_Command], _Command]:
+    return click.option(
+        "--set",
+        "changes",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_read_changes,
+        help=f"Change {what}. It may be repeated.",
+    )

@@ -22,7 +22,7 @@ def sim() -> None:
 @click.argument("scenario")
 @click.option("--steering", type=one_of(*MODES), default="ecmp", help="Who chooses the paths.")
 @click.option("--seed", default=1, help="Chooses the hashes, the ports and every other draw.")
-@set_flag
+@set_flag()
 @click.option("--pcap", type=PATH, metavar="FILE", help="Record the telemetry that one host saw.")
 @click.option("--pcap-host", metavar="NAME", show_default="the first receiver", help="That host.")
 @json_flag
@@ -73,7 +73,7 @@ def run(
     help="With --agents, the NICs take its addresses in order.",
 )
 @click.option("--seed", default=1, help="Chooses the hashes and the first ports.")
-@set_flag
+@set_flag()
 @json_flag
 def export(
     scenario: str,
@@ -123,7 +123,7 @@ def _read_modes(context: click.Context, option: click.Parameter, texts: tuple[st
 )
 @click.option("--seeds", type=click.IntRange(1, 10_000), default=5, help="How many.")
 @click.option("--first-seed", default=1, help="The others follow it.")
-@set_flag
+@set_flag()
 @click.option("--plot", type=PATH, metavar="FILE", help="Draw step times to a PNG, SVG or PDF file.")
 @click.option("--processes", type=click.IntRange(1, 1024), show_default="one a core", help="Runs at once.")
 @json_flag

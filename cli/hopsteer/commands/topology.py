@@ -146,7 +146,7 @@ def check(files: tuple[Path, ...], strict: bool, show_all: bool, as_json: bool, 
 
 @topology.command(short_help="Write a scenario's fabric as a topology file.")
 @click.argument("scenario")
-@set_flag
+@set_flag()
 @_output_flag
 def generate(scenario: str, changes: dict[str, object], output: Path | None) -> None:
     """Write the fabric of SCENARIO, which is a TOML file or a name from `hopsteer sim list`."""
