@@ -7,8 +7,8 @@ import pytest
 from hopsteer_sim.scenario.scenario import Scenario
 from tests.support import needs
 from tests.support.daemons import Controller, hopsteer_json
+from tests.support.manual import PAGES
 
-PAGES = [needs.PROJECT / "README.md", *sorted(needs.PROJECT.glob("docs/*.md"))]
 EXAMPLES = [
     code for page in PAGES for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 ]
