@@ -1,0 +1,138 @@
+"""The processes under test: a controller with any shards, or a bare gRPC server for comparison."""
+
+import asyncio
+import os
+import re
+import socket
+import ssl
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import grpc
+import httpx
+
+from hopsteer_proto.transport import SERVER_OPTIONS
+from hopsteer_proto.v1 import controller_pb2 as pb
+from hopsteer_proto.v1 import controller_pb2_grpc as pb_grpc
+from hopsteer_runtime.descriptors import raise_descriptor_limit
+from hopsteer_runtime.tls_files import tls_context
+from hopsteer_sim.processes import Processes
+from hopsteer_topology import Fabric, format_topology
+
+_HOPSTEER = (sys.executable, "-m", "hopsteer")
+
+
+class Use(NamedTuple):
+    cpu_s: float
+    peak_mb: float
+
+
+def use_of(pid: int) -> Use:
+    """With its children's, so the planner counts."""
+    stat = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    uses = [Use(sum(map(int, stat[11:15])) / os.sysconf("SC_CLK_TCK"), int(peak[1]) * 1024e-6 if peak else 0)]
+    uses += [use_of(child) for child in _children_of(pid)]
+    return Use(*map(sum, zip(*uses, strict=True)))
+
+
+def _children_of(pid: int) -> list[int]:
+    children = []
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            if int(path.read_text().rpartition(")")[2].split()[1]) == pid:
+                children.append(int(path.parent.name))
+        except OSError:  # it has just ended
+            continue
+    return children
+
+
+def _free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+class Site:
+    def __init__(self, folder: Path, *, fabric: Fabric | None, tls: bool, shards: int) -> None:
+        self.processes, self.pids = Processes(folder), dict[str, int]()
+        self.address, self._http = _free_address(), _free_address()
+        self.shards = {f"shard{number}": _free_address() for number in range(shards)}
+        self._folder, self._state = folder, folder / "state"
+        self._flags = ["--state-dir", str(self._state), "--grpc", self.address, "--http", self._http]
+        self._tls_flags: list[str] = []
+        self.ca_file = self._state / "ca.pem" if tls else None
+        if fabric:
+            (folder / "topology.json").write_text("".join(format_topology(fabric)))
+            self._flags += ["--topology", str(folder / "topology.json")]
+        if tls:
+            command = [*_HOPSTEER, "credentials", "tls", "127.0.0.1", "--state-dir", str(self._state)]
+            subprocess.run(command, check=True, capture_output=True)
+            self._tls_flags = ["--tls-cert", f"{self._state}/controller.pem"]
+            self._tls_flags += ["--tls-key", f"{self._state}/controller.key"]
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self.ca_file else 'http'}://{self._http}"
+
+    def token(self, role: str) -> str:
+        return (self._state / f"{role}.token").read_text().strip()
+
+    def start_controller(self) -> None:
+        self._start("controller", [*_HOPSTEER, "controller", *self._flags, *self._tls_flags])
+
+    def start_shards(self) -> None:
+        flags = ["--leader", self.address, "--token-file", f"{self._state}/shard.token", *self._tls_flags]
+        flags += ["--ca-file", str(self.ca_file)] if self.ca_file else []
+        for name, address in self.shards.items():
+            self._start(name, [*_HOPSTEER, "shard", "--name", name, "--grpc", address, *flags])
+
+    def start_bare(self) -> None:
+        self._start("controller", [sys.executable, __file__, self.address])
+
+    def _start(self, name: str, command: list[str]) -> None:
+        self.pids[name] = self.processes.start(name, command).pid
+        while "listening on" not in self.log(name):
+            self.processes.check()
+            time.sleep(0.05)
+
+    def log(self, name: str) -> str:
+        return (self._folder / f"{name}.log").read_text()
+
+
+def rest_client(url: str, token: str, ca_file: Path | None) -> httpx.Client:
+    verify: ssl.SSLContext | bool = tls_context(is_server=False, ca_file=ca_file) if ca_file else False
+    headers = {"Authorization": f"Bearer {token}"}
+    return httpx.Client(
+        base_url=f"{url}/api/v1", headers=headers, verify=verify, timeout=120, trust_env=False
+    )
+
+
+class _Bare(pb_grpc.AgentServiceServicer):
+    """It parses each message, and acknowledges as the controller does."""
+
+    async def Connect(self, request_iterator: AsyncIterator[pb.AgentMessage], context: Any) -> None:  # type: ignore[override]
+        welcome = pb.Welcome(takes_riders=True, census_interval_ms=60_000)
+        await context.write(pb.ControllerMessage(welcome=welcome))
+        async for message in request_iterator:
+            if message.HasField("report") and not message.report.sequence % 4:
+                await context.write(pb.ControllerMessage(receipt={"sequence": message.report.sequence}))
+
+    Collect = Connect  # type: ignore[assignment]
+
+
+async def _serve_bare(address: str) -> None:
+    raise_descriptor_limit()
+    server = grpc.aio.server(options=SERVER_OPTIONS)
+    pb_grpc.add_AgentServiceServicer_to_server(_Bare(), server)
+    server.add_insecure_port(address)
+    await server.start()
+    print(f"listening on {address}", file=sys.stderr, flush=True)
+    await server.wait_for_termination()
+
+
+if __name__ == "__main__":
+    asyncio.run(_serve_bare(sys.argv[1]))
