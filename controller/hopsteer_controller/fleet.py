@@ -100,6 +100,9 @@ class Fleet:
     def members(self) -> Iterable[Member]:
         return self._members.values()
 
+    def get(self, name: str) -> Member | None:
+        return self._members.get(name)
+
     def holder_of(self, address: str) -> Member | None:
         return self._owners.get(address)
 

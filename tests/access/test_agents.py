@@ -9,8 +9,9 @@ from itertools import count
 import grpc
 import pytest
 
-from hopsteer_controller.access.intake import checked_census
 from hopsteer_controller.access.issuing import account_name
+from hopsteer_controller.history._census import LinkNumbers
+from hopsteer_controller.history.listing import checked_census
 from hopsteer_proto.columns import to_columns
 from hopsteer_proto.transport import bearer
 from hopsteer_proto.v1 import controller_pb2 as pb
@@ -152,8 +153,8 @@ def test_a_census_keeps_the_agents_own_qps_and_nics():
         queue_pairs=[{"queue_pair": {"src": src, "dst": "::9"}, "job": "café"} for src in ("::1", "::2")],
         nics=[{"address": "::2"}, {"address": "::1", "packets_per_s": 0}],
     )
-    census, foreign = checked_census(message, lambda address: address == "::1")
-    assert [(item.qp.src, item.job) for item in census.queue_pairs] == [("::1", "café")]
+    census, foreign = checked_census(message, lambda address: address == "::1", LinkNumbers(10))
+    assert [(item.src, item.job) for item in census.queue_pairs] == [("::1", "café")]
     assert ([(nic.address, nic.packets_per_s) for nic in census.nics], foreign) == ([("::1", 0)], 2)
 
 

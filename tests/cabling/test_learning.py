@@ -55,7 +55,7 @@ def test_the_saved_file_has_every_cable_with_its_ports_and_speed(observer):
 def test_telemetrys_links_lead_to_the_learned_ones(observer):
     fabric, route = observer.picture.domains.fabric, EVERYWHERE[0]
     for link in summary_of(FLAT, route).path:
-        assert observer.picture.indexes[link] == fabric.link_at(link.switch_id, link.egress_port)
+        assert observer.picture.indexes.get(link) == fabric.link_at(link.switch_id, link.egress_port)
 
 
 def test_more_of_the_same_traffic_changes_nothing(observer):

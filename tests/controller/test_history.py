@@ -224,7 +224,7 @@ async def test_a_job_of_a_thousand_hosts_in_every_kind_of_trouble_fits_one_scree
     def counted(host):
         path = (Link(host // 32, 40 + host % 8), Link(900 + host % 8, (host + 32) % 1000 // 32))
         seen = {"path": path, "rate_bps": 1e11 / (1 + step), "seen_ago_ns": 0} if host % 50 else {}
-        stuck = None if host % 7 else f"reason \x1b[2J number {host % 5}"
+        stuck = None if host % 7 else f"reason [red] number {host % 5}"
         jobs = ("4711", f"[bold]neighbour-{host % 40}")
         qps = [
             CountedQp(

@@ -4,9 +4,10 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from hopsteer_controller.access.intake import checked_census
 from hopsteer_controller.explain import symptoms
+from hopsteer_controller.history._census import LinkNumbers
 from hopsteer_controller.history.allocations import Allocations
+from hopsteer_controller.history.listing import checked_census
 from hopsteer_controller.history.roster import Roster
 from hopsteer_proto.census import Census, CountedNic, CountedQp, FoundQps, Symptom
 from hopsteer_proto.columns import MalformedReportError
@@ -15,6 +16,7 @@ from hopsteer_proto.schedulers import SchedulerJob
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import Link, QpKey
+from tests.support.listings import listing_of
 
 NIC, QP = "10.0.0.1", QpKey("10.0.0.1", "10.0.0.2", 7)
 
@@ -51,7 +53,7 @@ def test_a_process_with_no_label_goes_to_a_job_only_if_one_fits(jobs, pod, job):
     allocations = Allocations(MagicMock(), capacity=10)
     allocations.take("site", [SchedulerJob(id=name, nodes=("gpu0",)) for name in jobs], 1)
     census = Census(queue_pairs=(CountedQp(qp=QP, job=None, pod=pod, udp_sport=1),), found=(found(pod=pod),))
-    labelled = allocations.labelled("gpu0", census, lambda _: None, SECOND_NS)
+    allocations.label("gpu0", labelled := listing_of(census), lambda _: None, SECOND_NS)
     assert (labelled.found[0].job, labelled.queue_pairs[0].job) == (job, job)
 
 
@@ -59,7 +61,8 @@ def test_qps_that_only_the_kernel_knows_are_unseen_unless_telemetry_works_or_the
     def seen_of_busy(packets_per_s, *queue_pairs):
         roster = new_roster()
         nics = (nic(packets_per_s=packets_per_s),)
-        roster.take("gpu0", Census(queue_pairs=queue_pairs, nics=nics, found=(found(job="7"),)), SECOND_NS)
+        census = Census(queue_pairs=queue_pairs, nics=nics, found=(found(job="7"),))
+        roster.take("gpu0", listing_of(census, roster.numbers), SECOND_NS)
         sample = roster.sample_job("7", 0, SECOND_NS)
         return sample.seen, sample.queue_pairs - sample.quiet
 
@@ -74,7 +77,7 @@ def test_the_nic_that_pauses_is_told_apart_from_its_victims_and_only_to_the_jobs
         address = f"10.0.0.{number}"
         nics = (nic((kind, "much"), address=address), nic(address=f"10.0.1.{number}"))
         groups = (found(address, job="7"), found(f"10.0.1.{number}", job="8"))
-        roster.take(f"gpu{number}", Census(queue_pairs=(), nics=nics, found=groups), SECOND_NS)
+        roster.take(f"gpu{number}", listing_of(Census(queue_pairs=(), nics=nics, found=groups)), SECOND_NS)
     source, victims = symptoms.in_words(roster.sample_job("7", 0, SECOND_NS).symptoms)
     assert (source.kind, source.examples, victims.count) == ("nic_pausing", ("gpu2 10.0.0.2 (much)",), 2)
     assert roster.sample_job("8", 0, SECOND_NS).symptoms == ()
@@ -94,9 +97,10 @@ def test_the_nic_that_pauses_is_told_apart_from_its_victims_and_only_to_the_jobs
 )
 def test_nonsense_is_refused(parts):
     with pytest.raises(MalformedReportError):
-        checked_census(to_message(Census(queue_pairs=(), **parts), pb.Census), lambda _: True)
+        listing_of(Census(queue_pairs=(), **parts))
 
 
 def test_another_hosts_qps_are_left_out():
     message = to_message(Census(queue_pairs=(), found=(found(), found("10.0.0.9"))), pb.Census)
-    assert checked_census(message, NIC.__eq__) == (Census(queue_pairs=(), found=(found(),)), 1)
+    listing, foreign = checked_census(message, NIC.__eq__, LinkNumbers(10))
+    assert (listing.found, foreign) == ([found()], 1)

@@ -8,7 +8,9 @@ from hopsteer_controller.history.settings import HistorySettings
 from hopsteer_controller.server.settings import ControllerSettings
 from hopsteer_controller.server.state import State
 from hopsteer_controller.service import facts
+from hopsteer_proto.mapping import to_message
 from hopsteer_proto.records import Cause, Finding
+from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import SECOND_NS
 from tests.support.cabled_fleet import address, link_names
 from tests.support.scripted_job import census
@@ -32,7 +34,7 @@ class Past(State):
             name, boot_id=1, mode="active", nic_addresses=addresses, feedback_endpoint="", now_ns=self.now_ns
         )
         member.streams = 1
-        self.history.take_census(name, counted, self.now_ns)
+        self.history.take_census(name, to_message(counted, pb.Census), lambda _: True, self.now_ns)
 
     async def run(self, seconds, flows=(), *, hosts=(0, 1, 10, 11), step_s=5):
         for _ in range(0, seconds, step_s):

@@ -2,11 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import lru_cache
 
-from hopsteer_controller.fleet import MAX_NIC_ADDRESSES
-from hopsteer_proto.census import MAX_COUNTED_QUEUE_PAIRS, MAX_FOUND_GROUPS, MAX_SYMPTOMS, Census
 from hopsteer_proto.collectors import MAX_NAMED_EXPORTERS, CollectorHealth
 from hopsteer_proto.columns import MalformedReportError
 from hopsteer_proto.inquiry import MAX_NEWS_ITEMS, MAX_SHARING_PATHS, HostNews, PathUse
@@ -27,13 +24,11 @@ _MAX_TEXT_LENGTH = 256
 # A receiver forgets a QP that is idle for half of this, so only a step of its clock gives a longer span.
 _LONGEST_SPAN_NS = 60 * SECOND_NS
 # Far above any real rate, and low enough that sums of them stay finite.
-_LARGEST_FIGURE = 1e18
+LARGEST_FIGURE = 1e18
 # Five times what 2,048 QPs send at 400 Gb/s between two reports. Far more would swamp the diagnosis's sums.
 MAX_PACKETS_PER_MESSAGE = 1 << 36
 _PACKET_COLUMNS = ("packets", "requests", "psn_advance", "lost", "gaps", "samples")
 _LONGEST_AGE_NS = 1 << 56
-# As many as an agent lists.
-_MAX_FOUND_QUEUE_PAIRS = 131_072
 _MAX_SWITCH_ID = (1 << 56) - 1
 
 _is_canonical = lru_cache(maxsize=1 << 17)(is_canonical_ip)
@@ -86,35 +81,6 @@ def checked_move(message: pb.Move) -> Move:
     return move
 
 
-def checked_census(message: pb.Census, speaks_for: IsOwn) -> tuple[Census, int]:
-    """The census of its own NICs, and how many other items it had."""
-    if len(message.queue_pairs) > MAX_COUNTED_QUEUE_PAIRS or len(message.nics) > MAX_NIC_ADDRESSES:
-        raise MalformedReportError(
-            f"a census may have {MAX_COUNTED_QUEUE_PAIRS} QPs and {MAX_NIC_ADDRESSES} NICs at most"
-        )
-    if len(message.found) > MAX_FOUND_GROUPS or any(len(nic.symptoms) > MAX_SYMPTOMS for nic in message.nics):
-        raise MalformedReportError(
-            f"a census may have {MAX_FOUND_GROUPS} groups of found QPs, and {MAX_SYMPTOMS} symptoms to a NIC"
-        )
-    if any(len(item.path) > MAX_HOPS for item in message.queue_pairs):
-        raise MalformedReportError(f"a census has a path of more than {MAX_HOPS} links")
-    census = from_message(Census, message)
-    _check_census(census)
-    sources = {item.qp.src for item in census.queue_pairs} | {nic.address for nic in census.nics}
-    sources.update(group.address for group in census.found)
-    foreign = {address for address in sources if not speaks_for(address)}
-    if not foreign:
-        return census, 0
-    own = replace(
-        census,
-        queue_pairs=tuple(item for item in census.queue_pairs if item.qp.src not in foreign),
-        nics=tuple(nic for nic in census.nics if nic.address not in foreign),
-        found=tuple(group for group in census.found if group.address not in foreign),
-    )
-    before, after = (len(each.queue_pairs) + len(each.nics) + len(each.found) for each in (census, own))
-    return own, before - after
-
-
 def checked_news(message: pb.HostNews, speaks_for: IsOwn) -> tuple[HostNews, int]:
     """The news of its own NICs, and how many other items it had."""
     counts = [len(message.shared_losses), len(message.stalls), len(message.nics), len(message.silences)]
@@ -147,46 +113,38 @@ def _check_news(news: HostNews) -> None:
         *(nic.address for nic in news.nics),
         *(end for silence in news.silences for end in silence[:2]),
     ]
-    _check_places("news", uses, addresses, ())
+    _check_places("news", uses, addresses)
     ages_ns = [*(s.ago_ns for s in news.stalls), *(loss.ago_ns + loss.span_ns for loss in losses)]
-    _check_range("news", "ago_ns", ages_ns, _LONGEST_AGE_NS)
-    _check_range("news", "count", [sum(max(s.packets, s.naks) for s in losses)], MAX_PACKETS_PER_MESSAGE)
-    _check_range("news", "speed_bps", [nic.speed_bps for nic in news.nics], _LARGEST_FIGURE)
-    _check_range("news", "pausing_share", [nic.pausing_share for nic in news.nics], 1)
+    check_range("news", "ago_ns", ages_ns, _LONGEST_AGE_NS)
+    check_range("news", "count", [sum(max(s.packets, s.naks) for s in losses)], MAX_PACKETS_PER_MESSAGE)
+    check_range("news", "speed_bps", [nic.speed_bps for nic in news.nics], LARGEST_FIGURE)
+    check_range("news", "pausing_share", [nic.pausing_share for nic in news.nics], 1)
 
 
-def _check_census(census: Census) -> None:
-    items, what = census.queue_pairs, "a census"
-    texts = [text for item in items for text in (item.job, item.pod, item.unsteerable)]
-    texts += [text for group in census.found for text in (group.job, group.pod, group.unsteerable)]
-    texts += [text for nic in census.nics for symptom in nic.symptoms for text in symptom]
-    addresses = [nic.address for nic in census.nics] + [group.address for group in census.found]
-    _check_places(what, [PathUse(i.qp, i.path) for i in items], addresses, texts)
-    _check_range(what, "count", [sum(group.count for group in census.found)], _MAX_FOUND_QUEUE_PAIRS)
-    _check_range(what, "rate_bps", [item.rate_bps for item in items], _LARGEST_FIGURE)
-    _check_range(what, "packets_per_s", [nic.packets_per_s for nic in census.nics], _LARGEST_FIGURE)
-    _check_range(what, "seen_ago_ns", [item.seen_ago_ns for item in items], _LONGEST_AGE_NS)
-    _check_range(what, "udp_sport", [item.udp_sport for item in items], 65_535)
-
-
-def _check_places(
-    what: str, uses: list[PathUse], addresses: Iterable[str], texts: Iterable[str | None]
-) -> None:
+def _check_places(what: str, uses: list[PathUse], addresses: Iterable[str]) -> None:
     """Most values repeat from QP to QP, so each is checked once."""
     links = {link for use in uses for link in use.path}
-    texts = {*texts, *(link.toward for link in links)}
-    if not all(len(text) <= _MAX_TEXT_LENGTH and text.isprintable() for text in texts if text):
+    for text in {link.toward for link in links}:
+        check_text(what, text or "")
+    for address in {*addresses, *(address for use in uses for address in use.qp[:2])}:
+        check_address(what, address)
+    check_range(what, "dest_qp", [use.qp.dest_qp for use in uses], (1 << 24) - 1)
+    check_range(what, "switch_id", [link.switch_id for link in links], _MAX_SWITCH_ID)
+
+
+def check_text(what: str, text: str) -> None:
+    if not (len(text) <= _MAX_TEXT_LENGTH and text.isprintable()):
         raise MalformedReportError(
             f"{what} has a text that is not {_MAX_TEXT_LENGTH} printable characters or fewer"
         )
-    addresses = {*addresses, *(address for use in uses for address in use.qp[:2])}
-    if not all(len(address) < 64 and _is_canonical(address) for address in addresses):
+
+
+def check_address(what: str, address: str) -> None:
+    if not (len(address) < 64 and _is_canonical(address)):
         raise MalformedReportError(f"{what} has an address that is not an IP address in its usual form")
-    _check_range(what, "dest_qp", [use.qp.dest_qp for use in uses], (1 << 24) - 1)
-    _check_range(what, "switch_id", [link.switch_id for link in links], _MAX_SWITCH_ID)
 
 
-def _check_range(what: str, name: str, values: Iterable[float | None], highest: float) -> None:
+def check_range(what: str, name: str, values: Iterable[float | None], highest: float) -> None:
     # NaN fails every comparison, and so fails this one.
     if not all(0 <= value <= highest for value in values if value):
         raise MalformedReportError(f"{what} has a {name} outside 0 to {highest:g}")

@@ -10,9 +10,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
+from hopsteer_controller.cabling.cables import End
 from hopsteer_controller.cabling.layout import Layout, Nodes
 from hopsteer_controller.cabling.port_order import PortOrder
-from hopsteer_controller.cabling.survey import End
 from hopsteer_controller.cabling.wires import Wire
 
 Switch = int | str

@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from hopsteer_controller.cabling import stored
+from hopsteer_controller.cabling.cables import Cable
 from hopsteer_controller.cabling.contradictions import Clash
 from hopsteer_controller.cabling.picture import Painter, Picture, Roster
-from hopsteer_controller.cabling.survey import Cable, Survey
+from hopsteer_controller.cabling.survey import Survey
 from hopsteer_controller.store.interface import StoreError
 from hopsteer_proto.records import Cause
 from hopsteer_runtime.units import SECOND_NS
@@ -64,7 +65,9 @@ class CablingKeeper:
         Where the cable is in doubt, it is one that joins the same domains in the same direction. In a
         hierarchy, many share one.
         """
-        return self._names.rough_index_of(link) if self._names else self.picture.indexes.get(link)
+        if self._names:
+            return self._names.rough_index_of(link)
+        return self.picture.indexes.get(link) if self.picture.indexes else None
 
     def contradictions(self) -> list[Clash]:
         """A slow link that is already a finding is not one."""
@@ -93,7 +96,7 @@ class CablingKeeper:
             return
         if cables:
             self.picture = replace(self.picture, owners=owners, domain_names=domain_names)
-            self.survey.restore(cables)
+            self.survey.restore(self.survey.inventory()._replace(loose=cables))
             self._painted = self.survey.revision, self._roster()
             self._save_due_ns = self._state.clock_ns() + _SAVE_EVERY_NS
             self._adopt(self._painter.paint(cables, self._painted[1], self.picture))

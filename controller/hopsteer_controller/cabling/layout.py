@@ -3,7 +3,7 @@
 from functools import cached_property
 from itertools import pairwise
 
-from hopsteer_controller.cabling.survey import End
+from hopsteer_controller.cabling.cables import End
 from hopsteer_topology import Fabric
 from hopsteer_topology.fabric import UNKNOWN_ID_BASE
 

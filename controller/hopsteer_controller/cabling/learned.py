@@ -3,21 +3,42 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from hopsteer_controller.cabling.wires import Wire
-from hopsteer_proto.nic_links import nic_link
+from hopsteer_proto.nic_links import nic_end, nic_link
 from hopsteer_telemetry import Link
 from hopsteer_topology import Fabric
 from hopsteer_topology.domains import Domains
 from hopsteer_topology.fabric import UNKNOWN_ID_BASE
 
 
+@dataclass(frozen=True, eq=False)
+class Indexes:
+    """The learned fabric's number for each of telemetry's links. `unstated` are those that its IDs miss."""
+
+    fabric: Fabric
+    unstated: dict[Link, int]
+
+    def get(self, link: Link) -> int | None:
+        if link in self.unstated:
+            return self.unstated[link]
+        fabric, (switch_id, port, _) = self.fabric, link
+        if switch_id is not None:
+            return None if port is None or switch_id >= UNKNOWN_ID_BASE else fabric.link_at(switch_id, port)
+        if (end := nic_end(link)) is None or (nic := fabric.nic_at(end.address)) is None:
+            return None
+        index = int(fabric.links_from(nic)[-1])
+        leaf_id = fabric.switch_ids[fabric.link_targets[index] - fabric.nic_count]
+        return index if end.switch_id in (None, leaf_id) else None
+
+
 class Learned(NamedTuple):
     fabric: Fabric
-    indexes: dict[Link, int]
+    indexes: Indexes
 
 
 def learn(
@@ -63,9 +84,16 @@ def learn(
         link_delays_us=np.ones(len(ends)),
         is_joined_above=True,
     )
-    indexes = {link: 2 * cable + way for cable, wire in enumerate(wires) for link, way in wire.links()}
-    indexes |= {nic_link(a, None): 2 * cable for cable, wire in enumerate(wires) for a in wire.addresses}
-    return Learned(fabric, indexes)
+    cable_counts = np.bincount(fabric.link_sources).tolist()
+    unstated = {
+        link: 2 * cable + way
+        for cable, wire in enumerate(wires)
+        if wire.near.device in vague
+        or wire.far.device in vague
+        or (wire.host and cable_counts[nodes[wire.near.device]] > 1)
+        for link, way in (*wire.links(), *((nic_link(address, None), 0) for address in wire.addresses))
+    }
+    return Learned(fabric, Indexes(fabric, unstated))
 
 
 def is_same(one: Fabric, other: Fabric) -> bool:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from hopsteer_controller.cabling.cables import End
 from hopsteer_controller.cabling.election import Election
 from hopsteer_controller.cabling.layout import Layout, Nodes
-from hopsteer_controller.cabling.survey import End
 from hopsteer_controller.cabling.wires import Wire
 
 

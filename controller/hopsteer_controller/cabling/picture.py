@@ -5,16 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from hopsteer_controller.access.titles import HostNames
+from hopsteer_controller.cabling.cables import Cable
 from hopsteer_controller.cabling.contradictions import Clash, find_clashes
 from hopsteer_controller.cabling.layout import Layout
-from hopsteer_controller.cabling.learned import domains_of, is_same, learn
+from hopsteer_controller.cabling.learned import Indexes, domains_of, is_same, learn
 from hopsteer_controller.cabling.matching import Matching
-from hopsteer_controller.cabling.survey import Cable
 from hopsteer_controller.cabling.ties import Ties
 from hopsteer_controller.cabling.tying import tie
 from hopsteer_controller.cabling.wires import Wire, wires_of
 from hopsteer_controller.link_names import LinkNames
-from hopsteer_telemetry import Link
 from hopsteer_topology import format_topology
 from hopsteer_topology.domains import Domains
 
@@ -28,12 +27,14 @@ class Picture:
     owners: Mapping[str, str] = field(default_factory=dict)
     domain_names: Collection[str] = ()
     hosts: Collection[str] = ()
+    # A picture that another process painted has only their count.
     wires: Sequence[Wire] = ()
+    wire_count: int = 0
     switch_count: int = 0
     unclaimed_count: int = 0
     domains: Domains | None = None
     # With no file.
-    indexes: Mapping[Link, int] = field(default_factory=dict)
+    indexes: Indexes | None = None
     # With one.
     ties: Ties = field(default_factory=Ties)
     switch_names: Mapping[int | str, str] = field(default_factory=dict)
@@ -61,6 +62,7 @@ class Painter:
             owners={address: agent for address, agent in owners.items() if address in cabled},
             hosts=host_names,
             wires=wires,
+            wire_count=len(wires),
             switch_count=len({end.device for wire in wires for end in wire.ends if not end.is_nic}),
             unclaimed_count=sum(wire.near.is_nic and not wire.host for wire in wires),
         )
@@ -100,9 +102,11 @@ class Painter:
 def _with_learned_graph(picture: Picture) -> Picture:
     learned = learn(picture.wires, picture.hosts)
     if learned is None:
-        return replace(picture, domains=None, indexes={})
+        return replace(picture, domains=None, indexes=None)
     if picture.domains and is_same(picture.domains.fabric, learned.fabric):
-        return replace(picture, indexes=learned.indexes)
+        if picture.indexes and picture.indexes.unstated == learned.indexes.unstated:
+            return picture
+        return replace(picture, indexes=Indexes(picture.domains.fabric, learned.indexes.unstated))
     domains = domains_of(learned.fabric, picture.domain_names)
     names = {name for level in domains.levels for name in level.names}
     return replace(picture, domains=domains, indexes=learned.indexes, domain_names=names)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from hopsteer_controller.cabling.cables import Cable, End
 from hopsteer_controller.cabling.picture import Picture
-from hopsteer_controller.cabling.survey import Cable, End
 from hopsteer_controller.history import documents
 from hopsteer_controller.store.interface import Change, Document
 

@@ -5,20 +5,17 @@ one of its ends: the newcomer must last, while the old one is seen no more.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
+from hopsteer_controller.cabling.cables import CONFIRMING_NS, CONFIRMING_PERIODS, Cable, End
+from hopsteer_controller.cabling.ledger import Crossings, Inventory, Ledger
 from hopsteer_controller.diagnosis.link_table import MAX_LINKS, SLACK_NS
 from hopsteer_controller.diagnosis.period import Ends, LinkLoad
-from hopsteer_proto.nic_links import nic_link
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import Link
 from hopsteer_topology.fabric import MAX_GBPS, MIN_GBPS, UNKNOWN_ID_BASE
 
 MAX_CABLES = MAX_LINKS // 2
 
-_CONFIRMING_PERIODS = 3
-_CONFIRMING_NS = SECOND_NS
 _NEWCOMER_LAPSES_NS = 120 * SECOND_NS
 _CONTESTED_FOR_NS = 3600 * SECOND_NS
 _FORGOTTEN_AFTER_NS = 90 * 86_400 * SECOND_NS
@@ -26,49 +23,14 @@ _FORGOTTEN_AFTER_NS = 90 * 86_400 * SECOND_NS
 _FORGOTTEN_WHEN_FULL_NS = 3600 * SECOND_NS
 # Pods come and go on a NIC, each with an address of its own.
 _MAX_ON_ONE_END = 32
-
-
-class End(NamedTuple):
-    """A switch's ID and its port, if telemetry gives that; or else a NIC's address."""
-
-    device: int | str
-    port: int | None = None
-
-    @property
-    def is_nic(self) -> bool:
-        return isinstance(self.device, str)
-
-    def link_to(self, far: "End") -> Link:
-        """As telemetry names it."""
-        if isinstance(self.device, str):
-            return nic_link(self.device, far.device)
-        if self.port is None:
-            return Link(self.device, None, str(far.device) if far.is_nic else f"switch {far.device}")
-        return Link(self.device, self.port)
-
-
-@dataclass(slots=True, eq=False)
-class Cable:
-    """A NIC's end comes first. `speeds_bps` are what each end last stamped.
-
-    One is contested while its port leads elsewhere too. It is then no cable, but a way through a switch that
-    stamps nothing.
-    """
-
-    ends: tuple[End, End]
-    first_ns: int
-    last_ns: int
-    is_confirmed: bool = False
-    speeds_bps: list[int | None] = field(default_factory=lambda: [None, None])
-    periods: int = 0
-    counted_ns: int = 0
-    was_retried: bool = False
-    contested_ns: int | None = None
-    spellings: list[Ends] = field(default_factory=list)
+_MAX_SWEPT_FROM_LEDGER = 1024
 
 
 class Survey:
-    """`revision` changes with `cables`. `shed` counts the sightings that found no room."""
+    """`revision` changes with the cables. `shed` counts the sightings that found no room.
+
+    They are in `cables`, but for those that `add_columns` has filed in the ledger.
+    """
 
     def __init__(self, owner_of: Callable[[str], str | None], *, capacity: int = MAX_CABLES) -> None:
         self.cables: dict[tuple[End, End], Cable] = {}
@@ -79,22 +41,80 @@ class Survey:
         self._spelt: dict[Ends, tuple[Cable, int]] = {}
         self._on_end: dict[End, list[Cable]] = {}
         self._swept_ns = self._swept_shed = 0
+        self._ledger = Ledger()
 
-    def restore(self, cables: Iterable[Cable]) -> None:
-        for cable in cables:
+    @property
+    def cable_count(self) -> int:
+        return len(self.cables) + self._ledger.cable_count
+
+    @property
+    def has_filed(self) -> bool:
+        return self._ledger.cable_count > 0
+
+    def inventory(self) -> Inventory:
+        return Inventory(list(self.cables.values()), self._ledger.copy())
+
+    def restore(self, inventory: Inventory) -> None:
+        self._ledger = inventory.ledger
+        self.revision += 1
+        for cable in inventory.loose:
             self._stand(cable)
+
+    def live(self, cables: Iterable[Cable]) -> dict[tuple[End, End], Cable]:
+        """The survey's own in place of these copies, so that their times stay up to date."""
+        wanted = [cable.ends for cable in cables]
+        self._unfile(self._ledger.take_at(wanted))
+        return {ends: self.cables[ends] for ends in wanted if ends in self.cables}
 
     def add(self, loads: Mapping[Link, LinkLoad], now_ns: int) -> None:
         self._sweep(now_ns)
+        self._see(((load.ends, load.last_ns, load.speed_bps) for load in loads.values() if load.ends), now_ns)
+
+    def add_columns(self, crossings: Crossings, now_ns: int) -> None:
+        """Takes some of one period's links. Only new cables and those with rivals cost any Python."""
+        self._sweep(now_ns)
+        unfiled, has_changed = self._ledger.note(crossings)
+        self.revision += has_changed
+        sightings = crossings.sightings(unfiled)
+        self._unfile(self._ledger.take_at([_ends_of(ends) for ends, _, _ in sightings]))
+        new = [ends for ends, _, _ in sightings if ends not in self._spelt]
+        self._see(sightings, now_ns)
+        met = dict.fromkeys(self._spelt[ends][0] for ends in new if ends in self._spelt)
+        self.file(cable for cable in met if not cable.was_filed)
+
+    def file(self, cables: Iterable[Cable]) -> None:
+        """Moves to the ledger those that have their ends to themselves."""
+        if self._ledger.device_count >= 2 * self._capacity:
+            return
+        lone = [
+            cable
+            for cable in cables
+            if cable.ends in self.cables
+            and cable.contested_ns is None
+            and all(rival is cable for rival in self._rivals(cable))
+        ]
+        revision = self.revision
+        for cable in lone:
+            self._drop(cable)
+        self._ledger.put(lone)
+        self.revision = revision
+
+    def _unfile(self, cables: Iterable[Cable]) -> None:
+        revision = self.revision
+        for cable in cables:
+            cable.was_filed = True
+            self._stand(cable)
+        self.revision = revision
+
+    def _see(self, sightings: Iterable[tuple[Ends, int, int | None]], now_ns: int) -> None:
         unconfirmed = []
-        for load in loads.values():
-            found = load.ends and (self._spelt.get(load.ends) or self._meet(load.ends, load.last_ns))
-            if not found:
+        for ends, last_ns, speed_bps in sightings:
+            if not (found := self._spelt.get(ends) or self._meet(ends, last_ns)):
                 continue
             cable, side = found
-            cable.last_ns = max(cable.last_ns, load.last_ns)
-            if load.speed_bps != cable.speeds_bps[side] and _is_a_speed(load.speed_bps):
-                cable.speeds_bps[side] = load.speed_bps
+            cable.last_ns = max(cable.last_ns, last_ns)
+            if speed_bps != cable.speeds_bps[side] and _is_a_speed(speed_bps):
+                cable.speeds_bps[side] = speed_bps
                 self.revision += cable.ends in self.cables
             if cable.contested_ns is not None and cable.last_ns - cable.contested_ns > _CONTESTED_FOR_NS:
                 cable.contested_ns, self.revision = None, self.revision + 1
@@ -102,20 +122,18 @@ class Survey:
                 cable.periods, cable.counted_ns = cable.periods + 1, now_ns
                 unconfirmed.append(cable)
         for cable in unconfirmed:
-            if cable.periods >= _CONFIRMING_PERIODS and cable.last_ns - cable.first_ns >= _CONFIRMING_NS:
+            if cable.periods >= CONFIRMING_PERIODS and cable.last_ns - cable.first_ns >= CONFIRMING_NS:
                 self._confirm(cable)
 
     def _meet(self, spelling: Ends, time_ns: int) -> tuple[Cable, int] | None:
-        near, far = End(*spelling[0]), End(*spelling[1])
+        near, far = _ends_of(spelling)
         if near.device == far.device or not (_is_sound(near) and _is_sound(far)):
             return None
-        if not (near.is_nic or far.is_nic) and None in (near.port, far.port):
-            near, far = End(near.device), End(far.device)  # one port alone would not match the way back
         side = int(far.is_nic or (not near.is_nic and near > far))
         ends = (far, near) if side else (near, far)
         cable = self.cables.get(ends) or self._newcomers.get(ends)
         if len(self._spelt) >= 2 * self._capacity or (
-            cable is None and len(self.cables) + len(self._newcomers) >= self._capacity
+            cable is None and self.cable_count + len(self._newcomers) >= self._capacity
         ):
             self.shed += 1
             return None
@@ -191,12 +209,20 @@ class Survey:
             return
         is_full, self._swept_ns, self._swept_shed = self.shed > self._swept_shed, now_ns, self.shed
         kept_ns = _FORGOTTEN_WHEN_FULL_NS if is_full else _FORGOTTEN_AFTER_NS
+        self._unfile(self._ledger.take_idle(now_ns - kept_ns, _MAX_SWEPT_FROM_LEDGER))
         lapsed = [cable for cable in self._newcomers.values() if now_ns - cable.last_ns > _NEWCOMER_LAPSES_NS]
         lapsed += [cable for cable in self.cables.values() if now_ns - cable.last_ns > kept_ns]
         for cable in lapsed:
             # A host that has left the graph can get no job, and so would never come back to it.
             if cable.ends in self._newcomers or not cable.is_confirmed or not self._worth(cable)[0]:
                 self._drop(cable)
+
+
+def _ends_of(spelling: Ends) -> tuple[End, End]:
+    near, far = End(*spelling[0]), End(*spelling[1])
+    if (near.port is None or far.port is None) and not (near.is_nic or far.is_nic):
+        return End(near.device), End(far.device)  # one port alone would not match the way back
+    return near, far
 
 
 def _is_seen_during(old: Cable, newcomer: Cable) -> bool:

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from hopsteer_controller.cabling.cables import End
 from hopsteer_controller.cabling.election import Switch
 from hopsteer_controller.cabling.layout import Nodes
 from hopsteer_controller.cabling.matching import Matching
-from hopsteer_controller.cabling.survey import End
 from hopsteer_controller.cabling.ties import Ties
 from hopsteer_controller.cabling.wires import Wire
 from hopsteer_controller.link_names import LinkNames

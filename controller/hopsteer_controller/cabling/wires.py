@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from hopsteer_controller.cabling.survey import Cable, End
+from hopsteer_controller.cabling.cables import Cable, End
 from hopsteer_telemetry import Link
 
 

@@ -20,7 +20,7 @@ from hopsteer_controller.gauges.digest import (
 )
 from hopsteer_controller.gauges.register import NOWHERE, Register
 from hopsteer_controller.gauges.sheet import DIRECTIONS, Sheet
-from hopsteer_controller.gauges.slices import Steps, batches
+from hopsteer_controller.slices import Steps, batches
 from hopsteer_proto.gauges import FleetFigures, HostFigures, Load, OwnFigures, QpFigures, SwitchFigures
 from hopsteer_proto.records import AgentStatus, Cause, RuleKind
 

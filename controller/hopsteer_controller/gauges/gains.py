@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from hopsteer_controller.diagnosis.period import Period
 from hopsteer_controller.gauges.records import OUTCOMES, MoveGain
-from hopsteer_controller.gauges.slices import Steps, batches
 from hopsteer_controller.gauges.sums import loss_ratio
 from hopsteer_controller.history.roster import MAX_JOBS
+from hopsteer_controller.slices import Steps, batches
 from hopsteer_proto.nic_links import whole_path
 from hopsteer_proto.records import Move, Stage
 from hopsteer_runtime.bounded import BoundedQueue, LruTable

@@ -16,8 +16,8 @@ from hopsteer_controller.gauges.records import MoveGain, Rollup
 from hopsteer_controller.gauges.register import Register
 from hopsteer_controller.gauges.series import RecentSeries
 from hopsteer_controller.gauges.sheet import LinkList, Sheet
-from hopsteer_controller.gauges.slices import Steps, run_in_turns
 from hopsteer_controller.gauges.sums import Sums
+from hopsteer_controller.slices import Steps, run_in_turns
 from hopsteer_proto.gauges import OwnFigures
 from hopsteer_runtime.budget import TokenBucket
 from hopsteer_runtime.units import MS_NS, SECOND_NS

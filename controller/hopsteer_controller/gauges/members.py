@@ -12,10 +12,10 @@ from hopsteer_controller.gauges.digest import CODES, QUEUE_PAIRS, TRAFFIC, highe
 from hopsteer_controller.gauges.records import OUTCOMES
 from hopsteer_controller.gauges.register import NOWHERE, Register
 from hopsteer_controller.gauges.sheet import NO_ROWS, Sheet
-from hopsteer_controller.gauges.slices import Steps, batches
 from hopsteer_controller.gauges.sums import Sums, loss_ratio
 from hopsteer_controller.health.nodes import node_health
 from hopsteer_controller.history.roster import silence_of
+from hopsteer_controller.slices import Steps, batches
 from hopsteer_proto.gauges import HostFigures, JobFigures, SwitchFigures
 from hopsteer_proto.records import AgentStatus, Health
 from hopsteer_topology.domains import NO_DOMAIN

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from hopsteer_controller.diagnosis.period import Period
 from hopsteer_controller.gauges.digest import CODES, load_of
 from hopsteer_controller.gauges.sheet import Sheet
-from hopsteer_controller.gauges.slices import Steps, batches
 from hopsteer_controller.gauges.sums import Sums, loss_ratio
+from hopsteer_controller.slices import Steps, batches
 from hopsteer_proto.gauges import Load, QpFigures
 from hopsteer_proto.records import Health
 from hopsteer_telemetry import Path, QpKey

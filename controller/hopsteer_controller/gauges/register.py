@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hopsteer_controller.gauges.slices import Steps, batches
 from hopsteer_controller.link_names import LinkNames
+from hopsteer_controller.slices import Steps, batches
 from hopsteer_proto.nic_links import nic_end
 from hopsteer_proto.records import NamedLink
 from hopsteer_telemetry import Link
@@ -41,7 +41,8 @@ class Places:
         return now.domains is then.domains and now.ties is then.ties and now.indexes is then.indexes
 
     def index_of(self, link: Link) -> int:
-        index = self._names.rough_index_of(link) if self._names else self._picture.indexes.get(link)
+        learned = self._picture.indexes
+        index = self._names.rough_index_of(link) if self._names else learned.get(link) if learned else None
         return NOWHERE if index is None else index
 
     def link_at(self, index: int) -> Link:

@@ -14,7 +14,7 @@ from hopsteer_controller.gauges.digest import CODES, HEALTHS, combine
 from hopsteer_controller.gauges.records import Rollup
 from hopsteer_controller.gauges.settings import GaugeSettings
 from hopsteer_controller.gauges.sheet import Sheet
-from hopsteer_controller.gauges.slices import Steps
+from hopsteer_controller.slices import Steps
 from hopsteer_proto.gauges import Load, Point
 from hopsteer_proto.records import Health
 from hopsteer_runtime.bounded import LruTable

@@ -10,8 +10,8 @@ from hopsteer_controller.diagnosis.diagnoser import Diagnoser
 from hopsteer_controller.gauges import digest, sums
 from hopsteer_controller.gauges.digest import CODES, GRADES, HEALTHS, ISOLATED, Digest, known, load_of
 from hopsteer_controller.gauges.register import NOWHERE, Register
-from hopsteer_controller.gauges.slices import Steps, batches
 from hopsteer_controller.history.shares import Job
+from hopsteer_controller.slices import Steps, batches
 from hopsteer_proto.gauges import LinkFigures, Load
 from hopsteer_proto.records import Health
 from hopsteer_telemetry import Link

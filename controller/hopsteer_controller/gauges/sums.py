@@ -9,8 +9,8 @@ import numpy as np
 
 from hopsteer_controller.diagnosis.period import Delivery, Period
 from hopsteer_controller.gauges.register import NOWHERE, Register
-from hopsteer_controller.gauges.slices import Steps, batches
 from hopsteer_controller.history.roster import MAX_QUEUE_PAIRS, Roster
+from hopsteer_controller.slices import Steps, batches
 from hopsteer_telemetry import Link, QpKey
 from hopsteer_topology.fabric import Floats
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, islice
 
+from hopsteer_controller.history.listing import Listing
 from hopsteer_controller.history.shelf import Archive, Shelf
-from hopsteer_proto.census import Census, CountedQp, FoundQps
+from hopsteer_proto.census import FoundQps
 from hopsteer_proto.insight import Allocation
 from hopsteer_proto.schedulers import SchedulerJob
 from hopsteer_runtime.units import SECOND_NS
@@ -61,14 +62,12 @@ class Allocations:
         tenants = {tenant: None for node in nodes for tenant in self._by_node.get(node, ())}
         return [tenant.record for tenant in tenants]
 
-    def labelled(
-        self, host: str, census: Census, host_at: Callable[[str], str | None], now_ns: int
-    ) -> Census:
+    def label(self, host: str, census: Listing, host_at: Callable[[str], str | None], now_ns: int) -> None:
         """Gives a QP with no label to the job that holds both its ends, if just one does."""
         if census.found or any(counted.pod for counted in census.queue_pairs):
-            census = self._by_process(host, census)
+            self._label_by_process(host, census)
         if not (tenants := self._by_node.get(host)) or all(counted.job for counted in census.queue_pairs):
-            return census
+            return
 
         @cache
         def owner(address: str) -> Tenant | None:
@@ -76,18 +75,14 @@ class Allocations:
             holders = [tenant for tenant in tenants if peer is None or peer in tenant.nodes]
             return holders[0] if len(holders) == 1 else None
 
-        def claim(counted: CountedQp) -> CountedQp:
-            tenant = None if counted.job else owner(counted.qp.dst)
+        for counted in census.queue_pairs:
+            tenant = None if counted.job else owner(counted.dst)
             # An agent lists a QP for a minute after its job has gone.
-            if tenant is None or now_ns - (counted.seen_ago_ns or 0) < tenant.record.first_ns:
-                return counted
-            return replace(
-                counted, job=tenant.record.job, unsteerable=counted.unsteerable if counted.rate_bps else None
-            )
+            if tenant and now_ns - (counted.seen_ago_ns or 0) >= tenant.record.first_ns:
+                counted.job = tenant.record.job
+                counted.unsteerable = counted.unsteerable if counted.rate_bps else None
 
-        return replace(census, queue_pairs=tuple(map(claim, census.queue_pairs)))
-
-    def _by_process(self, host: str, census: Census) -> Census:
+    def _label_by_process(self, host: str, census: Listing) -> None:
         """A pod is the job's that it is named after, or the only one's of its namespace, or else its own."""
         jobs = [tenant.record.job for tenant in self._by_node.get(host, ())]
 
@@ -101,8 +96,10 @@ class Allocations:
             only = jobs[0] if len(jobs) == 1 else None
             return group if group.job else replace(group, job=job_of(group.pod) if group.pod else only)
 
-        queue_pairs = (c if c.job or not c.pod else replace(c, job=job_of(c.pod)) for c in census.queue_pairs)
-        return replace(census, queue_pairs=tuple(queue_pairs), found=tuple(map(claim, census.found)))
+        for counted in census.queue_pairs:
+            if counted.pod and not counted.job:
+                counted.job = job_of(counted.pod)
+        census.found = list(map(claim, census.found))
 
     def take(self, scheduler: str, jobs: Sequence[SchedulerJob], now_ns: int) -> None:
         """`jobs` are all that it runs, so any other has ended."""

@@ -1,28 +1,30 @@
 """Each job's and host's life, in chapters of ten minutes. A question reads only the chapters that it spans.
 
-A job has chapters of its own, and hosts share 16. The links that a job used go in a footprint beside each.
+A job has chapters of its own, and hosts share 16. The links that a job used go in a footprint beside each,
+in parts if they are many.
 """
 
-import asyncio
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from hopsteer_controller.diagnosis.wording import link_order
 from hopsteer_controller.history import documents
+from hopsteer_controller.history.footprints import FOOTPRINTS as FOOTPRINTS
+from hopsteer_controller.history.footprints import Footprints
 from hopsteer_controller.history.roster import Roster
 from hopsteer_controller.history.samples import Sample
 from hopsteer_controller.history.shares import NO_JOB, Job
 from hopsteer_controller.history.shelf import Archive, Shelf
 from hopsteer_controller.history.writer import Write
-from hopsteer_controller.store.interface import Document, time_key
-from hopsteer_runtime.budget import TokenBucket
+from hopsteer_controller.slices import Steps
+from hopsteer_controller.store.interface import time_key
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import Link
 
-JOBS, CHAPTERS, FOOTPRINTS = TABLES = ("jobs", "chapters", "footprints")
+JOBS, CHAPTERS = "jobs", "chapters"
+TABLES = (JOBS, CHAPTERS, FOOTPRINTS)
 CHAPTER_NS = 600 * SECOND_NS
 
 # The last 15 minutes can always be told with no help from the store.
@@ -31,8 +33,6 @@ _HOST_SHARDS = 16
 _HOSTS_PER_PERIOD = 512
 _MAX_SAMPLES = {"job": 48, "host": 8}
 _RATE_STEP, _LARGE_RATE_STEP = 1.25, 2.5
-# A fleet of 400,000 links can have every one recorded in each chapter.
-_FOOTPRINT_LINKS_PER_S = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,13 +48,6 @@ class Life:
 @dataclass(frozen=True)
 class Chapter:
     samples: dict[str, tuple[Sample, ...]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Footprint:
-    job: str
-    hosts: tuple[str, ...]
-    links: tuple[Link, ...]
 
 
 @dataclass(slots=True)
@@ -79,7 +72,7 @@ class Chronicle:
         self._hosts_written_ns = now_ns
         self._due: dict[str, deque[str]] = {"job": deque(), "host": deque()}
         self._lost: Mapping[tuple[str, str], int] = {}
-        self._budget = TokenBucket(per_s=_FOOTPRINT_LINKS_PER_S, burst=1000 * _FOOTPRINT_LINKS_PER_S)
+        self._footprints = Footprints(archive, roster.numbers)
 
     async def load(self) -> None:
         await self.lives.load()
@@ -88,37 +81,46 @@ class Chronicle:
 
     def advance(
         self, hosts: Callable[[], Iterable[str]], lost: Mapping[tuple[str, str], int], now_ns: int
-    ) -> None:
+    ) -> Steps[None]:
         """Samples jobs and hosts in turn, a bounded number each period. `lost` is by kind and name."""
         self._lost = lost
         if _start_of(now_ns) > self._chapter_ns:
-            self.write_all(now_ns)
+            self._write_chapter(now_ns)
             self._chapter_ns = _start_of(now_ns)
             self._held = {key: chapter for key, chapter in self._held.items() if key >= self._held_from}
             for name, track in self._tracks.items():
-                self._roster.jobs[name].used, track.hosts, track.footprint_size = set(), set(), 0
+                self._roster.jobs[name].forget_used()
+                track.hosts, track.footprint_size = set(), 0
         due, room = self._due["job"], _HOSTS_PER_PERIOD
         due.extend(() if due else self._roster.jobs)
         while due and room > 0:
             room -= self.sample_job(due.popleft(), now_ns)
+            yield
         if not (due := self._due["host"]):
             due.extend(hosts())
             self._hosts_sampled_ns = {name: self._hosts_sampled_ns.get(name, now_ns) for name in due}
         for _ in range(min(len(due), _HOSTS_PER_PERIOD)):
             self.sample_host(due.popleft(), now_ns)
+            yield
+        self._footprints.release()
         if self._is_due(self._started_ns, self._hosts_written_ns, now_ns):
             self._hosts_written_ns = now_ns
             for shard in range(_HOST_SHARDS):
                 self._write(time_key(self._chapter_ns, f"hosts/{shard}"))
 
     def write_all(self, now_ns: int) -> None:
+        self._write_chapter(now_ns)
+        self._footprints.release_all()
+
+    def _write_chapter(self, now_ns: int) -> None:
         for name, track in self._tracks.items():
             self._write_job(name, track, now_ns, is_last=True)
         for key in list(self._unwritten):
             self._write(key)
 
     def sample_host(self, name: str, now_ns: int) -> None:
-        if name in self._hosts_sampled_ns:
+        # A question may have had it sampled while the period's own turn was under way.
+        if self._hosts_sampled_ns.get(name, now_ns + 1) <= now_ns:
             self._note("host", name, self._roster.sample_host(name, self._hosts_sampled_ns[name], now_ns))
             self._hosts_sampled_ns[name] = now_ns
 
@@ -127,7 +129,7 @@ class Chronicle:
         if (job := self._roster.jobs.get(name)) is None:
             return 0
         track = self._tracks.get(name) or self._tracks.setdefault(name, self._new_track(name, job))
-        if job.shares and name != NO_JOB:
+        if job.shares and name != NO_JOB and track.sampled_ns <= now_ns:
             self._note("job", name, self._roster.sample_job(name, track.sampled_ns, now_ns))
             track.sampled_ns = now_ns
             track.hosts |= job.hosts()
@@ -155,15 +157,13 @@ class Chronicle:
             found += chapter.samples.get(name, ()) if chapter else ()
         return [sample for sample in found if sample.last_ns >= since_ns and sample.first_ns <= until_ns]
 
-    async def footprints(self, since_ns: int, until_ns: int, job: str | None = None) -> list[Footprint]:
-        """Those of the window's last two chapters. Raises StoreError."""
-        rows = []
-        for start_ns in range(_start_of(max(since_ns, until_ns - CHAPTER_NS)), until_ns + 1, CHAPTER_NS):
-            prefix = time_key(start_ns) + ("/" if job is None else f"/{job}/")
-            rows += await self._archive.store.scan(FOOTPRINTS, start=prefix, end=prefix[:-1] + "0")
-        read = partial(self._archive.read, Footprint, FOOTPRINTS)
-        found = await asyncio.to_thread(lambda: [read(*row) for row in rows])
-        return [footprint for footprint in found if footprint and job in (None, footprint.job)]
+    async def hosts_of(self, job: str, since_ns: int, until_ns: int) -> set[str]:
+        """In the window's last two chapters. Raises StoreError."""
+        return await self._footprints.hosts_of(job, _last_chapters(since_ns, until_ns))
+
+    async def crossings(self, links: Set[Link], since_ns: int, until_ns: int) -> dict[str, set[Link]]:
+        """By job, those of the links that it used in the window's last two chapters. Raises StoreError."""
+        return await self._footprints.crossings(links, _last_chapters(since_ns, until_ns))
 
     @property
     def _held_from(self) -> str:
@@ -219,19 +219,14 @@ class Chronicle:
         size = len(job.used) + len(track.hosts)
         if size <= track.footprint_size * (1 if is_last else 2):
             return
-        if size > self._budget.available(now_ns):
+        if self._footprints.put(name, job, track.hosts, self._chapter_ns, now_ns):
+            track.footprint_size = size
+        else:
             self.shed_footprints += is_last
-            return
-        self._budget.spend(size)
-        track.footprint_size = size
-        key = time_key(self._chapter_ns, f"{name}/{job.first_ns}")
-        encode = partial(_footprint, name, list(track.hosts), list(job.used))
-        self._archive.writer.put(FOOTPRINTS, key, Write(key, encode))
 
 
-def _footprint(job: str, hosts: list[str], links: list[Link]) -> Document:
-    links.sort(key=link_order)  # so that they pack well
-    return documents.packed(Footprint(job, tuple(sorted(hosts)), tuple(links)))
+def _last_chapters(since_ns: int, until_ns: int) -> range:
+    return range(_start_of(max(since_ns, until_ns - CHAPTER_NS)), until_ns + 1, CHAPTER_NS)
 
 
 def _start_of(time_ns: int) -> int:

@@ -3,17 +3,19 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from hopsteer_controller.history import allocations, chronicle, incidents, moves
-from hopsteer_controller.history.roster import Roster, silence_of
+from hopsteer_controller.history.listing import checked_census
+from hopsteer_controller.history.roster import Roster, silence_after, silence_of
 from hopsteer_controller.history.shelf import AnyShelf, Archive, Shelf
 from hopsteer_controller.history.writer import BATCH_RECORDS
+from hopsteer_controller.slices import run_in_turns
 from hopsteer_controller.store.interface import StoreError, time_key
-from hopsteer_proto.census import Census
 from hopsteer_proto.records import Drops, Health, LinkChange
+from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import MS_NS, SECOND_NS
 from hopsteer_telemetry import Link
 
@@ -87,6 +89,8 @@ class Historian:
         self._state.diagnoser.restore(await self.incidents.load(), self._state.clock_ns())
 
     async def on_period(self, now_ns: int) -> None:
+        pace = self._state.pace
+        self.roster.census_interval_ns = pace.census_interval_ns * pace.is_slowed
         self.roster.forget_silent(now_ns)
         diagnoser, earlier = self._state.diagnoser, self._fault_ids
         self._fault_ids = {f.id for f in diagnoser.findings() if f.active and f.cause.is_fault}
@@ -98,7 +102,7 @@ class Historian:
             diagnoser.link_statuses(self._congested if self._fault_ids else (), now_ns)
         )
         self.incidents.advance(diagnoser.findings(), now_ns)
-        self.chronicle.advance(self._agents.keys, self._unlocated, now_ns)
+        await run_in_turns(self.chronicle.advance(lambda: self._agents, self._unlocated, now_ns))
         if self._writing is None or self._writing.done():
             last, self._writing = self._writing, asyncio.create_task(self._write(now_ns))
             if last:
@@ -116,12 +120,16 @@ class Historian:
         if unwritten := len(self.archive.writer):
             log.error("%d records of history could not be written", unwritten)
 
-    def take_census(self, agent: str, census: Census, now_ns: int) -> None:
+    def take_census(
+        self, agent: str, census: pb.Census, speaks_for: Callable[[str], bool], now_ns: int
+    ) -> int:
+        """Returns how many of its items were of other hosts' NICs. Raises MalformedReportError."""
+        listing, foreign = checked_census(census, speaks_for, self.roster.numbers)
         host = self._state.devices.host_of(agent)
         self._agents[host] = agent
-        self.roster.take(
-            host, self.allocations.labelled(host, census, self._state.subjects.host_at, now_ns), now_ns
-        )
+        self.allocations.label(host, listing, self._state.subjects.host_at, now_ns)
+        self.roster.take(host, listing, now_ns)
+        return foreign
 
     def note_changes(self, changes: Iterable[LinkChange]) -> None:
         for change in changes:
@@ -154,15 +162,15 @@ class Historian:
             **{f"unwritten_{table}": count for table, count in self.archive.writer.shed.items()},
             **{f"unreadable_{table}": count for table, count in self.archive.unreadable.items()},
             "census_queue_pairs": self.roster.shed,
+            "census_links": self.roster.numbers.shed,
             "footprints": self.chronicle.shed_footprints,
             "incidents": self.incidents.shed,
         }
 
     def _silence_of(self, host: str, now_ns: int) -> str | None:
-        try:
-            return silence_of(self._state.fleet.status(self.agent_of(host), now_ns))
-        except KeyError:
+        if (member := self._state.fleet.get(self._agents.get(host, host))) is None:
             return silence_of(None)
+        return silence_after(now_ns - member.heard_ns, is_connected=member.streams > 0)
 
     def _survey(self, drops: list[Drops], now_ns: int) -> None:
         self._agents = self._state.devices.agents()

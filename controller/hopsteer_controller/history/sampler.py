@@ -1,8 +1,9 @@
 """Sums the roster up for a job, a host or the fleet: how much of it is seen, and what hides the rest."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from functools import cache
 
-from hopsteer_controller.history.samples import Group, Sample, joined
+from hopsteer_controller.history.samples import MAX_EXAMPLES, Group, Sample, joined
 from hopsteer_controller.history.shares import NO_JOB, Host, Job, Share
 
 
@@ -32,29 +33,30 @@ class Sampler:
     def _sample(
         self,
         shares: Sequence[tuple[str, Share]],
-        hosts: set[str],
+        hosts: Set[str],
         first_ns: int,
         now_ns: int,
         whole: str | None = None,
     ) -> Sample:
         """With `whole`, every NIC of the hosts counts, and not only those that the shares use."""
-        blind, silent, nics = [], set(), {nic for _, share in shares for nic in share.nics}
-        symptoms = []
+        blind, silent, symptoms = [], set(), []
+        used = cache(lambda: {nic for _, share in shares for nic in share.nics})
         for name in sorted(hosts):
             host = self._hosts.get(name)
             if reason := self._silence_of(name, now_ns) or (None if host else "no_census"):
                 blind.append(Group(reason, 1, (name,)))
                 silent.add(name)
-            elif host:
+            elif host and (host.dark_nics or host.uncounted_nics or host.omitted or host.symptoms):
                 for reason, found in (("no_telemetry", host.dark_nics), ("no_counters", host.uncounted_nics)):
-                    blind += [
-                        Group(reason, 1, (f"{name} {n}",)) for n in found if whole is not None or n in nics
-                    ]
+                    if nics := found if whole is not None or not found else [n for n in found if n in used()]:
+                        blind.append(
+                            Group(reason, len(nics), tuple(f"{name} {n}" for n in nics[:MAX_EXAMPLES]))
+                        )
                 blind += [Group("uncounted", host.omitted, (name,))] * bool(host.omitted)
                 symptoms += [
                     Group(kind, 1, (f"{name} {address} ({text})",))
                     for address, (kind, text) in host.symptoms
-                    if whole is not None or address in nics
+                    if whole is not None or address in used()
                 ]
         heard = [share for name, share in shares if name not in silent]
         count, seen = sum(share.queue_pairs for _, share in shares), sum(share.seen for share in heard)
@@ -86,6 +88,8 @@ class Sampler:
 
     def _answering(self, name: str, share: Share) -> int:
         """The receiving end of a connection sends only ACKs, which switches need not stamp."""
+        if not share.only_probed:
+            return 0
         others = self._jobs[share.job].shares
         return sum(
             count

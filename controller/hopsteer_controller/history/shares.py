@@ -1,12 +1,14 @@
 """What the roster holds: hosts, jobs, and each job's share of a host."""
 
-from collections import Counter
-from collections.abc import Mapping
+from array import array
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
+from hopsteer_controller.history._census import LinkNumbers, key_of
+from hopsteer_controller.history.link_sets import LinkSet
 from hopsteer_controller.history.samples import Group
 from hopsteer_proto.census import Symptom
-from hopsteer_telemetry import Link, QpKey
+from hopsteer_telemetry import QpKey
 
 NO_JOB = ""
 
@@ -16,7 +18,7 @@ class Share:
     """One job's QPs on one host. The `quiet` have no telemetry because they are not sending.
 
     `shown_to` are the hosts that telemetry shows it sending to, and `only_probed` counts by host the QPs
-    that it has never shown though it shows their probes.
+    that it has never shown though it shows their probes. `links` is a part of a `LinkSet`.
     """
 
     job: str
@@ -24,10 +26,10 @@ class Share:
     seen: int
     quiet: int
     rate_bps: float | None
-    links: frozenset[Link]
-    nics: frozenset[str]
-    peers: frozenset[str]
-    shown_to: frozenset[str]
+    links: bytes
+    nics: tuple[str, ...]
+    peers: tuple[str, ...]
+    shown_to: tuple[str, ...]
     only_probed: Mapping[str, int]
     unsteerable: tuple[Group, ...] = ()
 
@@ -36,7 +38,9 @@ class Share:
 class Host:
     heard_ns: int
     shares: dict[str, Share] = field(default_factory=dict)
-    jobs: dict[QpKey, str] = field(default_factory=dict)
+    # Its QPs' keys, share by share, and where each share's end.
+    keys: "array[int]" = field(default_factory=lambda: array("Q"))
+    ends: tuple[int, ...] = ()
     # By NIC: since when no telemetry has shown its traffic, and the packets that it has sent since.
     unshown: dict[str, tuple[int, float]] = field(default_factory=dict)
     dark_nics: tuple[str, ...] = ()
@@ -44,16 +48,51 @@ class Host:
     symptoms: tuple[tuple[str, Symptom], ...] = ()
     omitted: int = 0
 
+    def job_of(self, qp: QpKey) -> str | None:
+        try:
+            place = self.keys.index(key_of(*qp))
+        except ValueError:
+            return None
+        return next(job for job, end in zip(self.shares, self.ends, strict=False) if place < end)
 
-@dataclass(slots=True)
+    def labelled_keys(self) -> set[int]:
+        spans = zip(self.shares, (0, *self.ends), self.ends, strict=False)
+        return {key for job, start, end in spans if job for key in self.keys[start:end]}
+
+
 class Job:
     """`used` gathers the links on which telemetry showed it, until the chronicle takes them."""
 
-    first_ns: int
-    shares: dict[str, Share] = field(default_factory=dict)
-    links: Counter[Link] = field(default_factory=Counter)
-    used: set[Link] = field(default_factory=set)
-    is_lost: bool = False
+    __slots__ = ("_hosts", "_links", "_numbers", "first_ns", "is_lost", "shares", "used")
 
-    def hosts(self) -> set[str]:
-        return set(self.shares).union(*(share.peers for share in self.shares.values()))
+    def __init__(self, first_ns: int, numbers: LinkNumbers) -> None:
+        self.first_ns, self.is_lost, self.used = first_ns, False, LinkSet(numbers)
+        self.shares: dict[str, Share] = {}
+        self._numbers = numbers
+        self._links: LinkSet | None = None
+        self._hosts: frozenset[str] | None = None
+
+    def put(self, host: str, share: Share) -> None:
+        before, self.shares[host] = self.shares.get(host), share
+        if before is None or before.links != share.links:
+            self._links = None
+        if before is None or before.peers != share.peers:
+            self._hosts = None
+
+    def remove(self, host: str) -> None:
+        del self.shares[host]
+        self._links = self._hosts = None
+
+    def forget_used(self) -> None:
+        self.used = LinkSet(self._numbers)
+
+    @property
+    def links(self) -> LinkSet:
+        if self._links is None:
+            self._links = LinkSet(self._numbers, (share.links for share in self.shares.values()))
+        return self._links
+
+    def hosts(self) -> Set[str]:
+        if self._hosts is None:
+            self._hosts = frozenset(self.shares).union(*(share.peers for share in self.shares.values()))
+        return self._hosts

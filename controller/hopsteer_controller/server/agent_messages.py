@@ -58,9 +58,8 @@ class AgentMessages:
                 if member.is_new_report(message.report.sequence):
                     self._ingest(member, message.report, speaks_for, sent_ns)
             case "census":
-                census, foreign = intake.checked_census(message.census, speaks_for)
+                foreign = state.history.take_census(member.name, message.census, speaks_for, member.heard_ns)
                 _count_foreign(member, foreign)
-                state.history.take_census(member.name, census, member.heard_ns)
             case "offer":
                 if not intake.is_own_offer(message.offer, speaks_for):
                     _count_foreign(member, 1)

@@ -239,11 +239,11 @@ async def _with_samples(state: State, facts: Facts, *, is_default: bool) -> Fact
 
 
 async def _with_past_sight(state: State, facts: Facts, links: Sequence[Link]) -> Facts:
-    footprints, own = await state.history.chronicle.footprints(*facts.window), set(links)
-    crossed = [(footprint.job, own.intersection(footprint.links)) for footprint in footprints]
-    seen = {link for _, some in crossed for link in some}
+    own = set(links)
+    crossed = await state.history.chronicle.crossings(own, *facts.window)
+    seen = {link for some in crossed.values() for link in some}
     sight = coverage.of_links(facts.about, len(seen), len(own), is_now=False)
-    return replace(facts, sight=sight, jobs=[job for job, some in crossed if job and some])
+    return replace(facts, sight=sight, jobs=list(filter(None, crossed)))
 
 
 def _bearing_names(facts: Facts, hosts: Collection[str]) -> set[str]:
@@ -264,8 +264,7 @@ def _isolations(state: State, facts: Facts, past_hosts: Collection[str]) -> list
 async def _with_isolations(state: State, facts: Facts) -> Facts:
     window, hosts = facts.window, set()
     if facts.about.kind == "job":
-        footprints = await state.history.chronicle.footprints(*window, facts.about.name)
-        hosts = {host for footprint in footprints for host in footprint.hosts}
+        hosts = await state.history.chronicle.hosts_of(facts.about.name, *window)
     names = _bearing_names(facts, hosts)
     # What was done about it may have come a little later.
     records, _ = await state.audit.page(

@@ -26,7 +26,7 @@ async def get_topology(state: State, caller: Caller, request: TopologyRequest) -
         cable_count=fabric.link_count // 2 if fabric else 0,
         switches_seen=picture.switch_count,
         switches_tied=len(picture.switch_names),
-        cables_seen=len(picture.wires),
+        cables_seen=picture.wire_count,
         unclaimed_nics=picture.unclaimed_count,
         unplaced_hosts=tuple(unplaced[:MAX_LISTED]),
         unplaced_host_count=len(unplaced),
