@@ -96,7 +96,7 @@ def _run(options: argparse.Namespace, folder: Path) -> dict[str, object]:
         trends = soak.trends()
     judged = {name: trend for name, trend in trends.items() if trend.lived_s >= flatness.SHORTEST_LIFE_S}
     failures += [f"flatness: {_describe(*item)}" for item in judged.items() if not item[1].is_flat]
-    if 60 * options.minutes >= 1.2 * flatness.SHORTEST_LIFE_S:
+    if not failures and 60 * options.minutes >= 1.2 * flatness.SHORTEST_LIFE_S:
         failures += [
             f"flatness: {m.name} was not watched for long" for m in site.spared if m.name not in judged
         ]

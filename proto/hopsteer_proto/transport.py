@@ -17,9 +17,17 @@ _KEEPALIVE_OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
 ]
 CHANNEL_OPTIONS = [*_KEEPALIVE_OPTIONS, ("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+# For a channel that is kept. By default gRPC would soon wait two minutes before it tried a peer again.
+REDIAL_OPTIONS = [("grpc.initial_reconnect_backoff_ms", 200), ("grpc.max_reconnect_backoff_ms", 1000)]
+# A call's ID, which is the same for each attempt, and the mark of every attempt but the first.
+CALL_HEADER, RETRY_HEADER = "hopsteer-call", "hopsteer-retry"
+# How a standby's refusal begins.
+STANDBY = "it is a standby"
 SERVER_OPTIONS = [
     *_KEEPALIVE_OPTIONS,
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    # Keepalive covers only connections with a call open, so an idle one whose host died would stay for ever.
+    ("grpc.max_connection_idle_ms", 300_000),
     # Otherwise a second controller binds the same port with no error, and they split the agents.
     ("grpc.so_reuseport", 0),
     # A whole fleet reconnects after a restart; the defaults refuse streams past 1,000.

@@ -12,6 +12,7 @@ from random import Random
 
 import aiomqtt
 
+from hopsteer_controller.outputs.mqtt_client import MqttClient
 from hopsteer_controller.outputs.outbox import Letter, Outbox
 from hopsteer_controller.outputs.settings import MqttSettings
 from hopsteer_controller.outputs.topics import payload_of
@@ -44,12 +45,18 @@ def read_login(settings: MqttSettings) -> tuple[str | None, ssl.SSLContext | Non
 
 
 class Broker:
-    def __init__(self, settings: MqttSettings, outbox: Outbox, clock_ns: Callable[[], int]) -> None:
+    def __init__(
+        self,
+        settings: MqttSettings,
+        outbox: Outbox,
+        clock_ns: Callable[[], int],
+        may_act: Callable[[], bool] = lambda: True,
+    ) -> None:
         """Raises BadInputError if a file of the settings is unusable."""
         self.has_mail = asyncio.Event()
         self._settings = settings
         self._outbox = outbox
-        self._clock_ns = clock_ns
+        self._clock_ns, self._may_act = clock_ns, may_act
         self._status_topic, self._state_root = f"{settings.prefix}/status", f"{settings.prefix}/state/"
         self._budget = TokenBucket(per_s=_MESSAGES_PER_S, burst=_BURST_MESSAGES)
         self._stale: set[str] = set()
@@ -81,9 +88,14 @@ class Broker:
         while self.is_connected and (self._is_sending or self.has_mail.is_set()):
             await asyncio.sleep(0.01)
 
+    def _require_lead(self) -> None:
+        if not self._may_act():
+            raise aiomqtt.MqttError("this controller no longer leads")
+
     def _new_client(self, password: str | None, context: ssl.SSLContext | None) -> aiomqtt.Client:
+        self._require_lead()
         settings = self._settings
-        return aiomqtt.Client(
+        return MqttClient(
             *parse_endpoint(settings.broker or ""),
             username=settings.username,
             password=password,
@@ -162,11 +174,13 @@ class Broker:
         return bool(letters)
 
     async def _publish(self, client: aiomqtt.Client, letter: Letter) -> None:
+        self._require_lead()
         root = self._state_root if letter.is_retained else f"{self._settings.prefix}/events/"
         payload = letter.notice.payload() if letter.notice else b""
         await client.publish(root + letter.path, payload, qos=1, retain=letter.is_retained)
 
     async def _say(self, client: aiomqtt.Client, status: str, timeout_s: float | None = None) -> None:
+        self._require_lead()
         await client.publish(self._status_topic, self._status(status), qos=1, retain=True, timeout=timeout_s)
 
     def _status(self, status: str) -> bytes:

@@ -93,9 +93,17 @@ class Constraints(NamedTuple):
         return any(
             (toleration.get("effect") or taint["effect"]) == taint["effect"]
             and (toleration.get("key") or taint["key"]) == taint["key"]
-            and (toleration.get("operator") == "Exists" or toleration.get("value") == taint.get("value"))
+            and _covers(toleration, taint.get("value") or "")
             for toleration in self.tolerations
         )
+
+
+def _covers(toleration: Json, value: str) -> bool:
+    """Kubernetes 1.35 added Gt and Lt, which hold if the taint's number is the greater or the lesser."""
+    operator, own = toleration.get("operator"), toleration.get("value") or ""
+    if operator in ("Gt", "Lt"):
+        return _holds({"operator": operator, "values": [own]}, value)
+    return operator == "Exists" or (operator in (None, "", "Equal") and own == value)
 
 
 def _name_in(term: Json) -> str | None:

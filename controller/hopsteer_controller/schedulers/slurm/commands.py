@@ -34,6 +34,9 @@ class Commands:
     def run(self, name: str, *arguments: str) -> str:
         program = str(self.bin_dir.absolute() / name) if self.bin_dir else name
         environment = {key: value for key, value in os.environ.items() if not key.startswith(_PREFERENCES)}
+        # Listings would then mix several clusters' nodes and job IDs, and scontrol changes only one cluster.
+        if re.search(r",|^all$", clusters := environment.get("SLURM_CLUSTERS", ""), re.IGNORECASE):
+            raise SchedulerError(f"SLURM_CLUSTERS is {plain_text(clusters)}; name one cluster, or unset it")
         try:
             result = subprocess.run(
                 [program, *arguments],
@@ -62,7 +65,9 @@ class Commands:
             layout = f"--format={between.join(columns)}{end}"
         else:
             layout = f"--Format={f':{between},'.join(columns)}:{end}"
-        *lines, rest = self.run(name, "--noheader", "--all", "--local", layout, *flags).split(f"{end}\n")
+        text = self.run(name, "--noheader", "--all", "--local", layout, *flags)
+        # With SLURM_CLUSTERS set, older releases name the cluster first, whatever --noheader says.
+        *lines, rest = re.sub(r"\ACLUSTER: [^\n|]*\n", "", text).split(f"{end}\n")
         rows = [line.split(between) for line in lines]
         if rest.strip() or any(len(row) != len(columns) for row in rows):
             raise SchedulerError(
