@@ -6,7 +6,9 @@ import logging
 import grpc
 
 from hopsteer_agent.settings import ControllerLinkSettings
+from hopsteer_proto.succession import Succession
 from hopsteer_proto.transport import CHANNEL_OPTIONS, channel_credentials
+from hopsteer_runtime.addresses import split_grpc_targets
 from hopsteer_runtime.credentials import read_secrets
 from hopsteer_runtime.errors import BadInputError
 
@@ -17,13 +19,14 @@ class Dialler:
     def __init__(self, settings: ControllerLinkSettings) -> None:
         """Raises BadInputError, so that a bad file stops the agent while someone is watching."""
         assert settings.address
-        self.address = settings.address
+        self._addresses = split_grpc_targets(settings.address)
+        self.succession = Succession(self._addresses, self._open)
         self._settings = settings
         self._token, self._tls = self._read()
         self._problem: str | None = None
 
     async def dial(self) -> tuple[grpc.aio.Channel, str]:
-        """A new channel, and the token to present. Files caught half copied leave the last good ones."""
+        """A channel to the likely leader, and the token to present. Half-copied files leave the last ones."""
         try:
             # Steering shares this event loop, and must not wait on a slow file system.
             self._token, self._tls = await asyncio.to_thread(self._read)
@@ -32,14 +35,16 @@ class Dialler:
             if str(error) != self._problem:
                 log.warning("%s; going on with the credentials that were read before", error)
             self._problem = str(error)
-        if self._tls:
-            return grpc.aio.secure_channel(self.address, self._tls, CHANNEL_OPTIONS), self._token
-        return grpc.aio.insecure_channel(self.address, CHANNEL_OPTIONS), self._token
+        return self._open(self.succession.address), self._token
 
-    def _read(self) -> tuple[str, grpc.ChannelCredentials | None]:
+    def _open(self, address: str) -> grpc.aio.Channel:
+        if tls := self._tls[address]:
+            return grpc.aio.secure_channel(address, tls, CHANNEL_OPTIONS)
+        return grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
+
+    def _read(self) -> tuple[str, dict[str, grpc.ChannelCredentials | None]]:
         settings = self._settings
         assert settings.token_file
         token = read_secrets(settings.token_file)[0]
-        return token, channel_credentials(
-            self.address, settings.ca_file, settings.cert_file, settings.key_file
-        )
+        files = settings.ca_file, settings.cert_file, settings.key_file
+        return token, {address: channel_credentials(address, *files) for address in self._addresses}

@@ -16,6 +16,7 @@ from hopsteer_agent.feedback.directory import Directory
 from hopsteer_agent.open_report import OpenReport
 from hopsteer_agent.settings import ControllerLinkSettings
 from hopsteer_proto.columns import MAX_REPORT_ROWS, to_columns
+from hopsteer_proto.succession import DeposedError
 from hopsteer_proto.transport import bearer, explain_failure
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_proto.v1.controller_pb2_grpc import AgentServiceStub
@@ -58,7 +59,9 @@ class ReportStream:
         # It may add to each report, just before that is sealed.
         self.annex: Callable[[pb.Report], None] | None = None
         self._dialler = Dialler(settings)
-        self._address = self._dialler.address
+        self._succession = self._dialler.succession
+        # How the last stream to each controller ended, since the last that was welcomed.
+        self._endings: dict[str, str] = {}
         self._hello = hello
         self._directory = directory
         self._on_directory_change = on_directory_change
@@ -103,14 +106,22 @@ class ReportStream:
             channel, token = await self._dialler.dial()
             async with channel:
                 call = getattr(AgentServiceStub(channel), self._METHOD)(metadata=bearer(token))
-                with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
-                    await run_together(self._write(call), self._read(call))
-                state = f"not connected: {await _why_ended(call)}"
-            if state != self.state:
-                log.warning("controller %s: %s; %s", self._address, state, self._MEANWHILE)
-            self.state = state
-            self._note_break()
-            await asyncio.sleep(self._backoff.next_delay_s())
+                ending = await self._converse(call)
+                self._note_break()
+            address = self._succession.address
+            if ending != self._endings.get(address):
+                log.warning("controller %s: not connected: %s; %s", address, ending, self._MEANWHILE)
+            self.state, self._endings[address] = f"not connected: {ending}", ending
+            await self._succession.move_on(self._backoff.next_delay_s())
+
+    async def _converse(self, call: Call) -> str:
+        """Returns why the stream ended."""
+        try:
+            with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+                await run_together(self._write(call), self._read(call), self._succession.await_successor())
+        except DeposedError as error:
+            return str(error)
+        return "another controller leads" if self._succession.has_successor else await _why_ended(call)
 
     def _note_break(self) -> None:
         """The stream has ended."""
@@ -125,7 +136,10 @@ class ReportStream:
         async for message in call:
             changed = False
             if message.HasField("welcome"):
-                log.info("controller %s: connected", self._address)
+                if refusal := self._succession.admit(message.welcome.term):
+                    raise DeposedError(refusal)
+                self._endings.clear()
+                log.info("controller %s: connected", self._succession.address)
                 self.state = "connected"
                 self._interval_ns = max(message.welcome.report_interval_ms, 10) * MS_NS
                 changed = self._directory.learn(keys=message.welcome.feedback_keys)

@@ -13,12 +13,11 @@ from hopsteer_proto.defaults import MAX_RULES, check_name, check_pattern
 from hopsteer_runtime.addresses import (
     canonical_ip,
     canonical_network,
-    check_grpc_target,
     is_local,
     parse_ip_endpoint,
 )
 from hopsteer_runtime.folders import default_state_dir
-from hopsteer_runtime.settings import ANY_CASE, ONE_OR_MANY, FilePath, Settings
+from hopsteer_runtime.settings import ANY_CASE, ONE_OR_MANY, ControllerAddresses, FilePath, Settings
 from hopsteer_telemetry import DecoderOptions, Device, check_devices
 
 
@@ -102,7 +101,7 @@ class ProbeSettings(Settings):
 
 
 class ControllerLinkSettings(Settings):
-    address: Annotated[str, AfterValidator(check_grpc_target)] | None = None
+    address: ControllerAddresses | None = None
     token_file: FilePath | None = None
     ca_file: FilePath | None = None
     cert_file: FilePath | None = None

@@ -40,6 +40,7 @@ from hopsteer_runtime.errors import HopsteerError
         run.run,
         collector.collector,
         controller.controller,
+        controller.move_state,
         links.links,
         moves.moves,
         *rules.COMMANDS,

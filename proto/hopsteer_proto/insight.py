@@ -225,6 +225,15 @@ class InfluxStatus:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Leadership:
+    """`standbys` are the controllers that are ready to take over."""
+
+    leader: str
+    term: int
+    standbys: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
 class FleetStatus:
     """What the controller sees, and what it cannot.
 
@@ -260,3 +269,4 @@ class FleetStatus:
     schedulers: tuple[SchedulerStatus, ...] = ()
     influxdb: InfluxStatus | None = None
     collectors: tuple[CollectorStatus, ...] = ()
+    leadership: Leadership | None = None

@@ -4,6 +4,8 @@ import ipaddress
 import socket
 from typing import NamedTuple
 
+MAX_CONTROLLERS = 8
+
 
 class Endpoint(NamedTuple):
     host: str
@@ -64,8 +66,36 @@ def check_grpc_target(text: str) -> str:
     return text if text.startswith("unix:") else str(parse_endpoint(text))
 
 
-def is_local(grpc_target: str) -> bool:
-    """Whether traffic to this target stays on the machine."""
+def split_grpc_targets(text: str) -> list[str]:
+    """Of one target, or several with commas between them."""
+    parts = [part.strip() for part in text.split(",") if part.strip()] if "," in text else [text]
+    try:
+        targets = list(dict.fromkeys(map(check_grpc_target, parts or [text])))
+    except ValueError:
+        if not text.startswith("unix:") or "," not in text:
+            raise
+        return [text]  # the comma is part of a path
+    if len(targets) > MAX_CONTROLLERS:
+        raise ValueError(f"{len(targets)} addresses are given, and the limit is {MAX_CONTROLLERS}")
+    return targets
+
+
+def check_grpc_targets(text: str) -> str:
+    return ",".join(split_grpc_targets(text))
+
+
+def joined(value: object) -> object:
+    """Lets several targets be written as a list."""
+    is_list = isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+    return ",".join(value) if is_list else value  # type: ignore[arg-type]
+
+
+def is_local(grpc_targets: str) -> bool:
+    """Whether traffic to these targets stays on the machine."""
+    return all(map(_is_local, split_grpc_targets(grpc_targets)))
+
+
+def _is_local(grpc_target: str) -> bool:
     if grpc_target.startswith("unix:"):
         return True
     host = parse_endpoint(grpc_target).host

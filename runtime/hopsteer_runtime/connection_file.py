@@ -1,12 +1,12 @@
 """The file in a folder of credentials that says how to reach the controller. It is valid agent settings."""
 
 import json
-import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
+from hopsteer_runtime.addresses import joined
 from hopsteer_runtime.errors import BadInputError
-from hopsteer_runtime.textfile import read_text
+from hopsteer_runtime.tomlfile import read_toml
 
 CONNECTION_FILE = "connection.toml"
 
@@ -34,14 +34,13 @@ class Directions(NamedTuple):
 def read_directions(folder: Path) -> Directions:
     """It leaves alone any settings that have been added for an agent, and so needs no pydantic."""
     path = folder / CONNECTION_FILE
-    try:
-        document = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise BadInputError(f"{path}: not valid TOML: {error}") from None
+    document = read_toml(path)
     table = document.get("controller")
     if not isinstance(table, dict):
         raise BadInputError(f"{path}: it needs a [controller] table")
     fields = {key.lower().replace("-", "_"): value for key, value in table.items()}
+    if "address" in fields:
+        fields["address"] = joined(fields["address"])
     if "name" in document:
         fields["name"] = document["name"]
     for key, value in fields.items():

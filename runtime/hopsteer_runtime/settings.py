@@ -4,7 +4,6 @@ import dataclasses
 import difflib
 import os
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -20,8 +19,9 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
+from hopsteer_runtime.addresses import check_grpc_targets, joined
 from hopsteer_runtime.errors import BadInputError
-from hopsteer_runtime.textfile import read_text
+from hopsteer_runtime.tomlfile import read_toml
 
 
 class Settings(BaseModel):
@@ -50,6 +50,8 @@ def _beside_file(path: Path, info: ValidationInfo) -> Path:
 
 # A relative path in a file starts from that file's folder.
 FilePath = Annotated[Path, BeforeValidator(_not_empty), AfterValidator(_beside_file)]
+# One address, or several: a list, or text with commas.
+ControllerAddresses = Annotated[str, BeforeValidator(joined), AfterValidator(check_grpc_targets)]
 
 
 def _printable(text: str) -> str:
@@ -89,7 +91,7 @@ def by_kind(separator: str) -> tuple[Any, ...]:
 
 def load_settings(model: type[_SettingsT], path: Path | None, flags: Mapping[str, object]) -> _SettingsT:
     """Flags are named by their dotted keys and win over the file. A flag of `None` was not given."""
-    data = _read_toml(path) if path else {}
+    data = _fold_keys(read_toml(path), path) if path else {}
     given = {key: value for key, value in flags.items() if value is not None}
     for dotted_key, value in given.items():
         _set(data, dotted_key.split("."), value.absolute() if isinstance(value, Path) else value, path)
@@ -144,19 +146,6 @@ def _place_as_typed(data: Any, problem: ErrorDetails) -> Iterator[str]:
         elif not (problem["type"] == "missing" and depth == len(problem["loc"])):
             continue
         yield str(part)
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path)
-    try:
-        return _fold_keys(tomllib.loads(text), path)
-    except tomllib.TOMLDecodeError as error:
-        # Escaped, since the usual culprits are invisible: a no-break space, a curly quote.
-        place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
-        raise BadInputError(f"{path}: not valid TOML: {error}: {line!a:.100}") from None
-    except RecursionError:
-        raise BadInputError(f"{path}: nested too deeply to be a settings file") from None
 
 
 def _fold_keys(table: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from itertools import count
 
 from hopsteer_controller.gauges.settings import GaugeSettings
 from hopsteer_controller.link_names import LinkNames
+from hopsteer_controller.rest.app import build_app
 from hopsteer_controller.rest.listener import HttpListener
 from hopsteer_controller.server.access import Caller, Role
 from hopsteer_controller.server.agent_messages import AgentMessages
@@ -215,7 +216,7 @@ def served(folder, traffic, *, pause_s=0.25, **options):
 
     async def run():
         async with bench(folder, traffic, is_live=True, **options) as state:
-            listener = HttpListener(state, "127.0.0.1:0", None)
+            listener = HttpListener(lambda: build_app(state), "127.0.0.1:0", None)
             serving = asyncio.create_task(listener.run())
             await state.step()
             url.set_result(listener.url)

@@ -12,6 +12,8 @@ import pytest
 from tests.support.daemons import Controller, Daemon, eventually, free_port
 
 needs_etcd = pytest.mark.skipif(not shutil.which("etcd"), reason="needs etcd: Debian's etcd-server")
+# A lone member waits out an election timeout before it serves.
+QUICK = ("--heartbeat-interval", 10, "--election-timeout", 100)
 
 
 class Member:

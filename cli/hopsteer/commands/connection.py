@@ -36,7 +36,7 @@ _address_flag = click.option(
     envvar="HOPSTEER_CONTROLLER",
     show_envvar=True,
     metavar="ADDRESS",
-    help="HOST:PORT or unix:PATH.",
+    help="HOST:PORT or unix:PATH; several, with commas.",
 )
 _token_flag = click.option(
     "--token-file",

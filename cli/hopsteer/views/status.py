@@ -28,6 +28,11 @@ def _scope(rule: Rule) -> str:
 
 
 def _lines(status: FleetStatus) -> Iterator[Line]:
+    if lead := status.leadership:
+        spare = f"standing by: {listed(lead.standbys, _MOST)}" if lead.standbys else "none stands by"
+        yield Line(
+            "Leader", f"{lead.leader}, in term {lead.term}; {spare}", "" if lead.standbys else "yellow"
+        )
     agents, modes = _tally(status.agents, "fresh", "stale", "gone"), _tally(status.modes)
     is_whole = 0 < status.agents.get("fresh", 0) == sum(status.agents.values())
     text = agents + (modes and f"; by mode, {modes}") if agents else "none has connected"

@@ -22,8 +22,10 @@ _WILDCARDS = ("::", "0.0.0.0")
 _WARN_OF_EXPIRY = timedelta(days=30)
 
 
-def leave_directions(state_dir: Path, grpc_address: str, tls: ServerTls | None) -> None:
-    """Call it once the server has its port."""
+def leave_directions(
+    state_dir: Path, grpc_address: str, tls: ServerTls | None, controllers: str | None = None
+) -> None:
+    """Call it once the server has its port. `controllers` are the addresses of all that share its etcd."""
     is_unix = grpc_address.startswith("unix:")
     directions = Directions(
         address=f"unix:{Path(grpc_address.removeprefix('unix:')).resolve()}" if is_unix else grpc_address,
@@ -41,6 +43,8 @@ def leave_directions(state_dir: Path, grpc_address: str, tls: ServerTls | None) 
             )
         if not is_unix:
             directions = _with_certified_names(directions, parse_endpoint(grpc_address), certificate)
+    if controllers:
+        directions = directions._replace(address=controllers, public_address=None)
     try:
         write_private(state_dir / CONNECTION_FILE, directions.to_text())
     except OSError as error:

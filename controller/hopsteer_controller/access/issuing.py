@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from hopsteer_controller.access.register import Credential, check_credential_name, digest_of
-from hopsteer_controller.access.register_file import locked, read_register, write_register
+from hopsteer_controller.access.register_file import locked, open_register
 from hopsteer_controller.access.roles import Role
 from hopsteer_controller.access.tls import OwnFiles
-from hopsteer_runtime.addresses import canonical_ip, check_grpc_target, is_canonical_ip, is_local
+from hopsteer_runtime.addresses import canonical_ip, check_grpc_targets, is_canonical_ip, is_local
 from hopsteer_runtime.connection_file import CONNECTION_FILE, Directions, read_directions
 from hopsteer_runtime.errors import BadInputError, HopsteerError
 from hopsteer_runtime.textfile import read_text
@@ -102,7 +102,7 @@ def issue(state_dir: Path, order: Order) -> Outcome:
     """If anything is refused, nothing is issued and no earlier folder is touched."""
     _check(order)
     with locked(state_dir):
-        register, way = read_register(state_dir), _find_way(state_dir, order)
+        (register, save), way = open_register(state_dir), _find_way(state_dir, order)
         valid = {key for key, credential in register.by_name().items() if not credential.is_revoked}
         skipped = [name for name in order.holders if order.skips_existing and name.lower() in valid]
         names = [name for name in order.holders if not (order.skips_existing and name.lower() in valid)]
@@ -130,7 +130,7 @@ def issue(state_dir: Path, order: Order) -> Outcome:
         try:
             for name, token in tokens.items():
                 _write_folder(staging / name, token, order, way)
-            write_register(state_dir, register)
+            save(register)
         except BaseException:
             shutil.rmtree(staging)
             raise
@@ -144,9 +144,9 @@ def issue(state_dir: Path, order: Order) -> Outcome:
 
 def revoke(state_dir: Path, names: Sequence[str], *, forget: bool) -> list[Credential]:
     with locked(state_dir):
-        register = read_register(state_dir)
+        register, save = open_register(state_dir)
         if changed := register.revoke(names, forget=forget, actor=account_name(), now_ns=time.time_ns()):
-            write_register(state_dir, register)
+            save(register)
         return changed
 
 
@@ -174,7 +174,7 @@ def _find_way(state_dir: Path, order: Order) -> _Way:
             f"no controller has run in {state_dir}; start it, or pass --controller or --state-dir"
         )
     try:
-        address = check_grpc_target(address)
+        address = check_grpc_targets(address)
     except ValueError as error:
         raise BadInputError(f"controller address: {error}") from None
     own = OwnFiles.under(state_dir)

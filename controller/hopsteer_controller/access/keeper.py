@@ -15,6 +15,7 @@ from hopsteer_controller.access.register import RegisterChange
 from hopsteer_controller.access.roles import Caller, Role
 from hopsteer_controller.access.titles import HostNames, Titles, short_name
 from hopsteer_controller.fleet import Member
+from hopsteer_controller.leadership.tenure import DEPOSED
 from hopsteer_controller.store.audit import Action, Actor
 from hopsteer_controller.store.interface import Change, StoreError
 
@@ -96,6 +97,8 @@ class AccessKeeper:
 
         `certified` are the names in the client's certificate, where one is required.
         """
+        if not self._state.tenure.is_held():
+            raise ReplacedError(DEPOSED)
         self._state.gate.register.refresh()
         self._take_up_changes()
         if not caller.is_shared and name != caller.name:

@@ -3,8 +3,9 @@
 import fcntl
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from hopsteer_controller.access.register import Issued, Register
@@ -14,19 +15,37 @@ from hopsteer_runtime.textfile import MAX_TEXT_BYTES, write_private
 log = logging.getLogger(__name__)
 
 REGISTER_FILE = "credentials.json"
+# It is in the state folder of a controller that uses etcd.
+ETCD_FILE = "etcd.json"
 
 
 def read_register(state_dir: Path) -> Register:
     return Register.read(state_dir / REGISTER_FILE) if _version_on_disk(state_dir) else Register()
 
 
-def write_register(state_dir: Path, register: Register) -> None:
+def open_register(state_dir: Path) -> tuple[Register, Callable[[Register], None]]:
+    """The register, and the way to save a change to it, which is through etcd if the controller uses that.
+
+    Call it within `locked`.
+    """
+    if not (state_dir / ETCD_FILE).exists():
+        return read_register(state_dir), partial(write_register, state_dir)
+    from hopsteer_controller.leadership.shared_files import SharedRegister
+
+    shared = SharedRegister(state_dir)
+    shared.fetch()
+    return read_register(state_dir), partial(write_register, state_dir, share=shared.store)
+
+
+def write_register(state_dir: Path, register: Register, share: Callable[[str], None] | None = None) -> None:
     """Call it within `locked`."""
     text = register.to_text()
     if len(text) > MAX_TEXT_BYTES:
         raise HopsteerError(
             f"{REGISTER_FILE} would pass {MAX_TEXT_BYTES >> 20} MiB; use `revoke --forget` on old names"
         )
+    if share:
+        share(text)
     write_for_controller(state_dir / REGISTER_FILE, text)
 
 

@@ -12,6 +12,7 @@ from hopsteer_controller.isolation.caps import Caps
 from hopsteer_controller.isolation.ledger import Ledger, key_of
 from hopsteer_controller.store.audit import Action, Actor
 from hopsteer_controller.store.interface import StoreError
+from hopsteer_controller.store.receipts import receipt_for
 from hopsteer_controller.subjects import Subject, UnknownSubjectError, nearest
 from hopsteer_proto.isolations import Breaker, Isolated, IsolateRequest, Isolation, Released, ReleaseRequest
 from hopsteer_runtime.units import SECOND_NS, format_duration
@@ -80,6 +81,8 @@ class Requests:
                     if isolation != (old := self._in_force(isolation)):
                         action = Action.AMEND if old else Action.ISOLATE
                         batch.change(action, isolation, request.reason, _terms(request, outcome.past_cap))
+                if batch.changes:
+                    batch.records += receipt_for(outcome)
         except StoreError:
             if not refusal:
                 raise
@@ -100,12 +103,14 @@ class Requests:
                 batch.note(Action.WOULD_RELEASE, name, request.reason)
             if is_rehearsed or any(isolation.node for isolation in lifted):
                 batch.plan = self._automation.spare(name, batch.now_ns)
-        remaining: tuple[Isolation, ...] = ()
-        with suppress(LookupError, ValueError):
-            remaining = tuple(
-                current[k] for k in self._keys_to_release(request.subject, True)[1] if k in current
-            )
-        return Released(subject=name, isolations=lifted, remaining=remaining)
+            remaining: tuple[Isolation, ...] = ()
+            with suppress(LookupError, ValueError):
+                both_ways = self._keys_to_release(request.subject, True)[1]
+                remaining = tuple(current[key] for key in both_ways if key in current and key not in keys)
+            outcome = Released(subject=name, isolations=lifted, remaining=remaining)
+            if batch.records:
+                batch.records += receipt_for(outcome)
+        return outcome
 
     async def reset_breaker(self, actor: Actor, reason: str) -> Breaker:
         _check_reason(reason)
@@ -113,6 +118,7 @@ class Requests:
             if (tripped := self._automation.breaker).is_tripped:
                 batch.plan.breaker = Breaker(since_ns=batch.now_ns, reason=reason)
                 batch.note(Action.RESET_BREAKER, "breaker", reason, f"it had tripped: {tripped.reason}")
+                batch.records += receipt_for(batch.plan.breaker)
         return self._automation.breaker
 
     def _in_force(self, isolation: Isolation) -> Isolation | None:

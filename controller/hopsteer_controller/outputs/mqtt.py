@@ -50,7 +50,9 @@ class MqttOutput:
         if self._state.settings.mqtt.broker:
             from hopsteer_controller.outputs.broker import Broker
 
-            self._broker = Broker(self._state.settings.mqtt, self._outbox, self._state.clock_ns)
+            self._broker = Broker(
+                self._state.settings.mqtt, self._outbox, self._state.clock_ns, self._state.tenure.is_held
+            )
             self._spawn(self._follow(self._state.events.subscribe(), self._broker))
 
     async def on_period(self, now_ns: int) -> None:

@@ -23,6 +23,7 @@ def scrape_controller(state: State, rollup: Rollup) -> bytes:
     _add_nics(scrape, state)
     _add_own(scrape, rollup.fleet.controller)
     _add_outputs(scrape, state)
+    _add_role(scrape, state)
     return scrape.text()
 
 
@@ -78,6 +79,13 @@ def _add_own(scrape: Scrape, own: OwnFigures) -> None:
     )
     scrape.gauge("store_failing", "Whether the last write to the store failed.", own.store_error is not None)
     scrape.gauge("unwritten_records", "History that waits for the store.", own.unwritten)
+
+
+def _add_role(scrape: Scrape, state: State) -> None:
+    lead = state.tenure.status
+    scrape.gauge("leader", "Whether this controller is the one that acts.", state.tenure.is_held())
+    scrape.gauge("leader_term", "It rises with each takeover.", lead.term if lead else None)
+    scrape.gauge("standbys", "Controllers that are ready to take over.", len(lead.standbys) if lead else None)
 
 
 def _add_outputs(scrape: Scrape, state: State) -> None:

@@ -13,8 +13,10 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match
 from starlette.types import Receive, Scope, Send
 
+from hopsteer_controller.leadership.tenure import DEPOSED
 from hopsteer_controller.outputs.prometheus import scrape_controller
 from hopsteer_controller.page.routes import add_page
 from hopsteer_controller.rest.extension import Extension
@@ -22,7 +24,7 @@ from hopsteer_controller.rest.reading import parse_body, read_request
 from hopsteer_controller.rest.schemas import Schemas, takes_body
 from hopsteer_controller.server.state import State
 from hopsteer_controller.service.catalogue import OPERATIONS
-from hopsteer_controller.service.errors import InvalidError, ServiceError, TooLargeError
+from hopsteer_controller.service.errors import InvalidError, NotLeadingError, ServiceError, TooLargeError
 from hopsteer_controller.service.operation import READERS, Operation, admit
 from hopsteer_proto.json_form import to_json
 from hopsteer_runtime.metrics import CONTENT_TYPE
@@ -37,6 +39,8 @@ def build_app(state: State, extensions: Sequence[Extension] = ()) -> FastAPI:
     health = {"status": "serving"} | ({"extensions": [e.name for e in extensions]} if extensions else {})
 
     async def _say_serving() -> Response:
+        if not state.tenure.is_held():
+            raise NotLeadingError(DEPOSED)
         return _json_response(_compact(health), HTTPStatus.OK)
 
     async def _say_metrics(http: Request) -> Response:
@@ -54,6 +58,7 @@ def build_app(state: State, extensions: Sequence[Extension] = ()) -> FastAPI:
     )
     app.add_api_route("/healthz", _say_serving, operation_id="healthz", summary="Answers once serving")
     app.add_api_route("/healthz", _say_serving, methods=["HEAD"], include_in_schema=False)
+    app.add_api_route("/readyz", _say_serving, methods=["GET", "HEAD"], include_in_schema=False)
     app.add_api_route("/metrics", _say_metrics, include_in_schema=False)
     add_page(app)
     schemas = Schemas()
@@ -146,7 +151,11 @@ async def _refuse(http: Request, error: ServiceError) -> Response:
 async def _refuse_route(http: Request, error: HTTPException) -> Response:
     code = "not_found" if error.status_code == HTTPStatus.NOT_FOUND else "unimplemented"
     message = f"there is no route {http.method:.20} {http.scope['path']!r:.100}; /openapi.json lists them"
-    return _json_response(_compact({"code": code, "message": message}), error.status_code, error.headers)
+    # Each method is a route of its own, and Starlette names only the first route's.
+    routes = [route for route in http.app.routes if route.matches(http.scope)[0] is Match.PARTIAL]
+    methods = sorted({method for route in routes for method in route.methods})
+    headers = {"Allow": ", ".join(methods)} if methods else {}
+    return _json_response(_compact({"code": code, "message": message}), error.status_code, headers)
 
 
 def error_body(error: ServiceError) -> str:

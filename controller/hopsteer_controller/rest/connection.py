@@ -2,16 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Any
 
 import h11
 from uvicorn import Config
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
-from hopsteer_controller.rest.app import build_app, error_body
-from hopsteer_controller.rest.extension import Extension
-from hopsteer_controller.server.state import State
+from hopsteer_controller.rest.app import error_body
 from hopsteer_controller.service.errors import InvalidError
 
 MAX_HEAD_BYTES = 16_384
@@ -75,9 +74,10 @@ class Connection(H11Protocol):
             self.transport.abort()
 
 
-def connection_factory(state: State, extensions: Sequence[Extension] = ()) -> Callable[[], Connection]:
+def connection_factory(app: Callable[..., Any]) -> Callable[[], Connection]:
     config = Config(
-        build_app(state, extensions),
+        app,
+        interface="asgi3",
         http="h11",
         ws="none",
         lifespan="off",

@@ -4,12 +4,10 @@ import asyncio
 import logging
 import socket
 import ssl
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from hopsteer_controller.rest.extension import Extension
-from hopsteer_controller.server.state import State
 from hopsteer_runtime.addresses import parse_endpoint
 from hopsteer_runtime.listening import listen_on_tcp
 
@@ -23,16 +21,16 @@ MAX_CONNECTIONS = 256
 
 _HANDSHAKE_WITHIN_S = 10
 
+# It gives an ASGI application.
+AppLoader = Callable[[], Callable[..., Any]]
+
 
 class HttpListener:
-    def __init__(
-        self, state: State, address: str, tls: ssl.SSLContext | None, extensions: Sequence[Extension] = ()
-    ) -> None:
+    def __init__(self, load_app: AppLoader, address: str, tls: ssl.SSLContext | None) -> None:
         """It binds at once, and raises HopsteerError if it cannot."""
         self.shed = 0
-        self._state = state
+        self._load_app = load_app
         self._tls = tls
-        self._extensions = extensions
         self._connections: dict[asyncio.Task[None], Connection] = {}
         endpoint = parse_endpoint(address)
         self._socket = listen_on_tcp(endpoint, purpose="HTTP")
@@ -50,7 +48,7 @@ class HttpListener:
         try:
             accepted = await self._accept()
             # FastAPI takes as long to load as the rest of the controller, so it waits for its first caller.
-            new_connection = await asyncio.to_thread(_load, self._state, self._extensions)
+            new_connection = await asyncio.to_thread(_load, self._load_app)
             while True:
                 self._take(accepted, new_connection())
                 await asyncio.sleep(0)
@@ -104,7 +102,7 @@ class HttpListener:
                     transport.abort()
 
 
-def _load(state: State, extensions: Sequence[Extension]) -> Callable[[], "Connection"]:
+def _load(load_app: AppLoader) -> Callable[[], "Connection"]:
     from hopsteer_controller.rest.connection import connection_factory
 
-    return connection_factory(state, extensions)
+    return connection_factory(load_app())

@@ -5,15 +5,14 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from hopsteer_proto.defaults import check_name
-from hopsteer_runtime.addresses import check_grpc_target
-from hopsteer_runtime.settings import FilePath, Settings
+from hopsteer_runtime.settings import ControllerAddresses, FilePath, Settings
 
 
 class ConnectionSettings(Settings):
     """`credentials` is an issued folder, and supplies what the others leave out."""
 
     credentials: FilePath | None = None
-    address: Annotated[str, AfterValidator(check_grpc_target)] | None = None
+    address: ControllerAddresses | None = None
     token_file: FilePath | None = None
     ca_file: FilePath | None = None
     cert_file: FilePath | None = None

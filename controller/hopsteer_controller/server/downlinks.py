@@ -1,6 +1,7 @@
 """Writes to agents' streams. A slow agent holds up nobody else."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 import grpc
@@ -37,6 +38,9 @@ class Downlink:
 
 
 class Downlinks(dict[str, Downlink]):
+    def __init__(self, may_act: Callable[[], bool] = lambda: True) -> None:
+        self._may_act = may_act
+
     def push(self, agent: str, message: pb.ControllerMessage) -> None:
-        if downlink := self.get(agent):
+        if (downlink := self.get(agent)) and self._may_act():
             downlink.push(message)

@@ -10,14 +10,16 @@ from google.protobuf.message import DecodeError
 from hopsteer_controller.server.state import State
 from hopsteer_controller.service.catalogue import OPERATIONS
 from hopsteer_controller.service.errors import InvalidError, ServiceError
-from hopsteer_controller.service.operation import Operation
+from hopsteer_controller.service.operation import Attempt, Operation
 from hopsteer_proto.contract import RPCS
 from hopsteer_proto.mapping import from_message, to_message
+from hopsteer_proto.transport import CALL_HEADER, RETRY_HEADER
 
 _Context = grpc.aio.ServicerContext[bytes, bytes]
 
 # The message travels in a header, and clients drop a call whose headers pass 8 KiB.
 _MAX_MESSAGE_BYTES = 2000
+_MAX_CALL_ID = 64
 
 
 def add_operations(server: grpc.aio.Server, state: State) -> None:
@@ -45,7 +47,7 @@ class _Method:
     async def answer(self, payload: bytes, context: _Context) -> bytes:
         try:
             caller = self._operation.admit(self._state, _authorization(context))
-            answer = await self._operation.answer(self._state, caller, self._read(payload))
+            answer = await self._operation.answer(self._state, caller, self._read(payload), _attempt(context))
         except ServiceError as error:
             await context.abort(error.code, _shortened(error))
         return to_message(answer, self._rpc.response).SerializeToString()
@@ -70,6 +72,12 @@ class _Method:
 
 def _authorization(context: _Context) -> str:
     return str(dict(context.invocation_metadata() or ()).get("authorization", ""))
+
+
+def _attempt(context: _Context) -> Attempt | None:
+    headers = dict(context.invocation_metadata() or ())
+    call_id = str(headers.get(CALL_HEADER, ""))[:_MAX_CALL_ID]
+    return Attempt(call_id, RETRY_HEADER in headers) if call_id else None
 
 
 def _shortened(error: ServiceError) -> str:

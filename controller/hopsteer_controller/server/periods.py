@@ -27,7 +27,8 @@ class Periods:
     async def run(self) -> None:
         while True:
             await asyncio.sleep(self._state.settings.period_ms / 1000)
-            await self.close(self._state.clock_ns())
+            if self._state.tenure.is_held():
+                await self.close(self._state.clock_ns())
 
     async def close(self, now_ns: int) -> None:
         state, began_ns = self._state, time.monotonic_ns()

@@ -9,6 +9,7 @@ from hopsteer_controller.diagnosis.diagnoser import DEFAULT_QUEUE_BYTES, REMEMBE
 from hopsteer_controller.gauges.settings import GaugeSettings
 from hopsteer_controller.history.settings import HistorySettings
 from hopsteer_controller.isolation.settings import IsolationSettings
+from hopsteer_controller.leadership.settings import EtcdSettings
 from hopsteer_controller.outputs.influx.settings import InfluxSettings
 from hopsteer_controller.outputs.settings import MqttSettings
 from hopsteer_controller.placement.settings import PlacementSettings
@@ -40,6 +41,7 @@ class ControllerSettings(Settings):
     plan: bool = True
     plan_lifetime_s: int = Field(default=PLAN_LIFETIME_S, ge=4, le=600)
     access: AccessSettings = Field(default_factory=AccessSettings)
+    etcd: EtcdSettings = Field(default_factory=EtcdSettings)
     gauges: GaugeSettings = Field(default_factory=GaugeSettings)
     history: HistorySettings = Field(default_factory=HistorySettings)
     isolation: IsolationSettings = Field(default_factory=IsolationSettings)

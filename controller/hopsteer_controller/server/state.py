@@ -1,5 +1,6 @@
 """What the controller's services share."""
 
+import asyncio
 import time
 from typing import Protocol
 
@@ -13,6 +14,7 @@ from hopsteer_controller.gauges.keeper import Gauges
 from hopsteer_controller.health.devices import Devices
 from hopsteer_controller.history.historian import Historian
 from hopsteer_controller.isolation.keeper import IsolationKeeper
+from hopsteer_controller.leadership.tenure import Tenure
 from hopsteer_controller.link_names import LinkNames
 from hopsteer_controller.outputs.influx.output import InfluxOutput
 from hopsteer_controller.outputs.mqtt import MqttOutput
@@ -27,8 +29,10 @@ from hopsteer_controller.server.inquiry import Inquiry
 from hopsteer_controller.server.planning_process import PlanningProcess
 from hopsteer_controller.server.settings import ControllerSettings
 from hopsteer_controller.store.audit import AuditLog
+from hopsteer_controller.store.interface import Store
 from hopsteer_controller.store.rule_keeper import RuleKeeper
-from hopsteer_controller.store.sqlite import SqliteStore
+from hopsteer_controller.store.split import SplitStore
+from hopsteer_controller.store.sqlite import DATABASE_FILE, SqliteStore
 from hopsteer_controller.subjects import Subjects
 from hopsteer_proto.plan_messages import orders_to_message
 from hopsteer_proto.v1 import controller_pb2 as pb
@@ -52,7 +56,13 @@ class State:
         settings: ControllerSettings,
         names: LinkNames | None,
         imported: Imported | None = None,
+        *,
+        tenure: Tenure | None = None,
+        shared_store: Store | None = None,
     ) -> None:
+        """A controller on etcd makes a new one for each tenure."""
+        self.tenure = tenure or Tenure()
+        self.calls_under_way: dict[str, asyncio.Task[object]] = {}
         self._epoch_ns = time.time_ns() - time.monotonic_ns()
         self.settings = settings
         self.names = names
@@ -61,7 +71,7 @@ class State:
         self.fleet = Fleet()
         self.pace = Pace(settings.period_ms)
         self.collectors = Collectors(self.fleet)
-        self.downlinks = Downlinks()
+        self.downlinks = Downlinks(self.tenure.is_held)
         self.rulebook = Rulebook()
         self.diagnoser = Diagnoser(
             queue_bytes=settings.queue_bytes,
@@ -80,7 +90,8 @@ class State:
             seen_links=self.diagnoser.links,
             owner_of=self.devices.host_at,
         )
-        self.store = SqliteStore(settings.state_dir / "controller.db")
+        own_store = SqliteStore(settings.state_dir / DATABASE_FILE)
+        self.store: Store = SplitStore(shared_store, own_store) if shared_store else own_store
         self.inquiry = Inquiry(self)
         self.audit = AuditLog(self)
         self.rules = RuleKeeper(self)

@@ -48,6 +48,12 @@ class StorageError(ServiceError):
     code, status = StatusCode.RESOURCE_EXHAUSTED, HTTPStatus.INSUFFICIENT_STORAGE
 
 
+class NotLeadingError(ServiceError):
+    """A change may have been made all the same."""
+
+    code, status = StatusCode.UNAVAILABLE, HTTPStatus.SERVICE_UNAVAILABLE
+
+
 class NotSavedError(ServiceError):
     """The change is in force, but a restart would lose it."""
 

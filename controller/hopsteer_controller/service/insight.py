@@ -133,6 +133,7 @@ async def get_status(state: State, caller: Caller, request: Nothing) -> FleetSta
         influxdb=state.influxdb.status,
         schedulers=state.schedulers.statuses(),
         collectors=collectors,
+        leadership=state.tenure.status,
         concerns=status.list_concerns(
             fleet,
             agents,

@@ -7,17 +7,21 @@ from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any, get_args, get_type_hints
+from typing import Any, NamedTuple, get_args, get_type_hints
 
+from hopsteer_controller.leadership.tenure import DEPOSED
 from hopsteer_controller.server.access import Caller, Role
 from hopsteer_controller.server.state import State
 from hopsteer_controller.service.errors import (
     ForbiddenError,
     InvalidError,
+    NotLeadingError,
     ServiceError,
     StorageError,
     UnauthenticatedError,
 )
+from hopsteer_controller.store import receipts
+from hopsteer_controller.store.documents import from_document
 from hopsteer_controller.store.interface import StoreError
 from hopsteer_runtime.errors import BadInputError
 
@@ -30,7 +34,20 @@ OPERATORS = (Role.OPERATOR,)
 _Function = Callable[[State, Caller, Any], Any]
 
 
+class Attempt(NamedTuple):
+    """Of a call that the client may send again under the same ID."""
+
+    call_id: str
+    is_retry: bool
+
+
+def _require_lead(state: State) -> None:
+    if not state.tenure.is_held():
+        raise NotLeadingError(DEPOSED)
+
+
 def admit(state: State, authorization: str, roles: Sequence[Role]) -> Caller:
+    _require_lead(state)
     caller = state.gate.identify(authorization)
     if caller is None:
         raise UnauthenticatedError("the token is missing, or not this controller's")
@@ -56,10 +73,21 @@ class Operation:
         """Shells call it before they read the request."""
         return admit(state, authorization, self.roles)
 
-    async def answer(self, state: State, caller: Caller, request: object) -> object:
-        running = self._answer(state, caller, request)
+    async def answer(
+        self, state: State, caller: Caller, request: object, attempt: Attempt | None = None
+    ) -> object:
+        if self.method == "GET":
+            return await self._answer(state, caller, request)
         # A caller that hangs up must not leave a change half made.
-        return await (running if self.method == "GET" else asyncio.shield(running))
+        if attempt is None:
+            return await asyncio.shield(self._answer(state, caller, request))
+        key = f"{attempt.call_id}/{self.rpc}/{caller.name}"
+        if key not in state.calls_under_way:
+            with receipts.answering(key):
+                running = asyncio.create_task(self._answer(state, caller, request, key * attempt.is_retry))
+            state.calls_under_way[key] = running
+            running.add_done_callback(lambda _: state.calls_under_way.pop(key))
+        return await asyncio.shield(state.calls_under_way[key])
 
     async def stream(self, state: State, authorization: str, request: object) -> AsyncGenerator[Any]:
         """The token is checked again for each item, so revoking it ends the stream."""
@@ -69,9 +97,15 @@ class Operation:
                     self.admit(state, authorization)
                     yield item
 
-    async def _answer(self, state: State, caller: Caller, request: object) -> object:
-        with self._as_service_errors():
-            return await self.function(state, caller, request)
+    async def _answer(self, state: State, caller: Caller, request: object, receipt_key: str = "") -> object:
+        try:
+            with self._as_service_errors():
+                if receipt_key and (receipt := await state.store.get(receipts.TABLE, receipt_key)):
+                    return from_document(self.answer_kind, receipt, f"{receipts.TABLE}/{receipt_key}")
+                return await self.function(state, caller, request)
+        finally:
+            # Whatever it would have said, another controller may know better by now.
+            _require_lead(state)
 
     @contextmanager
     def _as_service_errors(self) -> Iterator[None]:

@@ -6,6 +6,7 @@ import re
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
+from hopsteer_controller.store import receipts
 from hopsteer_controller.store.documents import from_document, to_document
 from hopsteer_controller.store.interface import Change, StoreError, time_key
 from hopsteer_proto.isolations import AuditRecord
@@ -109,5 +110,6 @@ class AuditLog:
         oldest_ns = max(0, now_ns - settings.audit_days * 86_400 * SECOND_NS)
         try:
             await self._state.store.trim(_TABLE, before=time_key(oldest_ns), keep=settings.audit_records)
+            await self._state.store.trim(receipts.TABLE, keep=receipts.KEPT)
         except StoreError as error:
             log.error("%s", error)

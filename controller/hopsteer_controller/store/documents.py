@@ -1,5 +1,6 @@
 """Turns records into the store's documents and back."""
 
+import json
 from functools import cache
 from typing import Any, TypeVar
 
@@ -8,6 +9,8 @@ from pydantic import TypeAdapter, ValidationError
 from hopsteer_controller.store.interface import Change, Document, Store, StoreError
 
 _Record = TypeVar("_Record")
+
+encode_document = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=dict).encode
 
 
 @cache

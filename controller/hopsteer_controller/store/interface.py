@@ -1,4 +1,4 @@
-"""What a store must do: ordered keys, and batches that are atomic and durable. etcd offers the same."""
+"""What a store must do: ordered keys, and batches that are atomic and durable."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -7,6 +7,8 @@ from hopsteer_runtime.errors import HopsteerError
 
 # Anything that JSON can hold.
 Document = Mapping[str, Any]
+
+MAX_WAITING_CALLS = 1024
 
 
 class StoreError(HopsteerError):
@@ -23,6 +25,10 @@ class Change(NamedTuple):
 
 class Store(Protocol):
     """No call blocks the event loop. Keys sort as text, so `time_key` gives those of a log."""
+
+    @property
+    def failure(self) -> str | None:
+        """Why the latest write failed, if it did."""
 
     async def get(self, table: str, key: str) -> Document | None: ...
 

@@ -12,9 +12,11 @@ from hopsteer_controller.rulebook import KnownAgent, describe_rule
 from hopsteer_controller.store.audit import CONTROLLER, Action, Actor
 from hopsteer_controller.store.documents import change_of, read_table
 from hopsteer_controller.store.interface import Change, StoreError
+from hopsteer_controller.store.receipts import receipt_for
 from hopsteer_controller.store.sqlite_file import sync_folder
 from hopsteer_controller.subjects import unknown
 from hopsteer_proto.defaults import check_pattern
+from hopsteer_proto.isolations import AgentNames
 from hopsteer_proto.plans import matches
 from hopsteer_proto.records import Rule
 from hopsteer_runtime.errors import HopsteerError
@@ -88,7 +90,7 @@ class RuleKeeper:
                 log.warning("%s %s: host %s, job %s", rule.kind, verb, rule.host, rule.job)
                 reason = rule.reason if action is Action.ADD_RULE else ""
                 self._note(actor, action, rule.host, reason, describe_rule(rule))
-        await self._save_for_caller()
+        await self._save_for_caller(state.rulebook.state())
 
     async def forget(self, actor: Actor, patterns: Sequence[str]) -> list[str]:
         """Forgets the agents that match and are not connected. It raises as `change` does."""
@@ -107,7 +109,7 @@ class RuleKeeper:
         for name in sorted(gone):
             state.fleet.forget(name)
             self._note(actor, Action.FORGET_AGENT, name)
-        await self._save_for_caller()
+        await self._save_for_caller(AgentNames(agents=tuple(sorted(gone))))
         return sorted(gone)
 
     def _note(self, actor: Actor, action: Action, subject: str, reason: str = "", detail: str = "") -> None:
@@ -118,7 +120,9 @@ class RuleKeeper:
             if self.shed.bit_count() == 1:
                 log.error("audit records have no room to wait for the disk; shed so far: %d", self.shed)
 
-    async def _save_for_caller(self) -> None:
+    async def _save_for_caller(self, answer: object) -> None:
+        if len(self._unsaved_records) < _MAX_UNSAVED_RECORDS:
+            self._unsaved_records += receipt_for(answer)
         try:
             await self._save()
         except StoreError as error:

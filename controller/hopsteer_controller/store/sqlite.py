@@ -8,12 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from hopsteer_controller.store.interface import Change, Document, StoreError
+from hopsteer_controller.store.documents import encode_document
+from hopsteer_controller.store.interface import MAX_WAITING_CALLS, Change, Document, StoreError
 from hopsteer_controller.store.sqlite_file import open_database
 
 _Result = TypeVar("_Result")
 
-MAX_WAITING_CALLS = 1024
+DATABASE_FILE = "controller.db"
+
 # A trim goes in steps, so that an operator's write waits for one step at most and the log stays small.
 _TRIM_STEP_ROWS = 2000
 
@@ -22,7 +24,6 @@ _CAUSES = {
     "SQLITE_IOERR_WRITE": "the disk is full, over a quota or failing",
 }
 _ROWS = "FROM documents WHERE table_name = ?"
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=dict).encode
 
 
 class SqliteStore:
@@ -114,7 +115,7 @@ class SqliteStore:
                     database.execute(f"DELETE {_ROWS} AND key = ?", (table, key))
                 else:
                     database.execute(
-                        "REPLACE INTO documents VALUES (?, ?, ?)", (table, key, _encode(document))
+                        "REPLACE INTO documents VALUES (?, ?, ?)", (table, key, encode_document(document))
                     )
 
     def _delete_some(self, table: str, before: str) -> int:

@@ -13,7 +13,7 @@ from hopsteer_proto.events import Event, EventKind, IncidentStep
 from hopsteer_proto.fabric_map import FabricMap, Identity, Match
 from hopsteer_proto.gauges import FleetFigures, JobFigures, LinkFigures, Load, Loads, Series
 from hopsteer_proto.health import NodeStatus, PathQuality
-from hopsteer_proto.insight import Ending, Explanation, FleetStatus, Incident, Verdict
+from hopsteer_proto.insight import Ending, Explanation, FleetStatus, Incident, Leadership, Verdict
 from hopsteer_proto.isolations import (
     AuditRecord,
     AutomationStatus,
@@ -48,6 +48,7 @@ __all__ = [
     "Isolated",
     "Isolation",
     "JobFigures",
+    "Leadership",
     "LinkFigures",
     "Load",
     "Loads",
@@ -76,5 +77,6 @@ class Client(
 ):
     """Uses TLS unless the address is on this machine and no `ca_file` is given.
 
-    `cert_file` and `key_file` are for a controller that asks for client certificates.
+    `cert_file` and `key_file` are for a controller that asks for client certificates. Given several
+    addresses, it follows the leader, and a call waits up to 10 s more for one to take over.
     """

@@ -1,6 +1,6 @@
 """The channel to the controller, and calls that take and give records."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,17 +9,15 @@ from typing import Any, Self, TypeVar
 import grpc
 from google.protobuf.message import Message
 
+from hopsteer_proto.client.controllers import UNREACHABLE, CallFailedError, Controllers
 from hopsteer_proto.contract import RPCS
 from hopsteer_proto.defaults import CONTROLLER_ADDRESS
 from hopsteer_proto.mapping import from_message, to_message
-from hopsteer_proto.transport import CHANNEL_OPTIONS, bearer, channel_credentials, explain_failure
+from hopsteer_proto.transport import STANDBY, bearer, explain_failure
+from hopsteer_runtime.addresses import split_grpc_targets
 from hopsteer_runtime.errors import BadInputError, HopsteerError
 
 _Answer = TypeVar("_Answer")
-
-_UNREACHABLE = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
-# A full page of links with long names and reasons is over gRPC's default of 4 MiB.
-_OPTIONS = [*CHANNEL_OPTIONS, ("grpc.max_receive_message_length", 64 << 20)]
 
 
 class ControllerError(HopsteerError):
@@ -31,13 +29,13 @@ class ControllerError(HopsteerError):
 
     @property
     def is_unreachable(self) -> bool:
-        return self.code in _UNREACHABLE
+        return self.code in UNREACHABLE
 
 
 class BaseClient:
     def __init__(
         self,
-        address: str = CONTROLLER_ADDRESS,
+        address: str | Sequence[str] = CONTROLLER_ADDRESS,
         *,
         token: str,
         ca_file: Path | None = None,
@@ -45,13 +43,11 @@ class BaseClient:
         key_file: Path | None = None,
         timeout_s: float = 5,
     ) -> None:
-        credentials = channel_credentials(address, ca_file, cert_file, key_file)
-        self._channel = (
-            grpc.secure_channel(address, credentials, _OPTIONS)
-            if credentials
-            else grpc.insecure_channel(address, _OPTIONS)
-        )
-        self._address = address
+        try:
+            addresses = split_grpc_targets(address if isinstance(address, str) else ",".join(address))
+        except ValueError as error:
+            raise BadInputError(f"controller address: {error}") from None
+        self._controllers = Controllers(addresses, ca_file, cert_file, key_file)
         self._token = token
         self._timeout_s = timeout_s
 
@@ -62,14 +58,14 @@ class BaseClient:
         self.close()
 
     def close(self) -> None:
-        self._channel.close()
+        self._controllers.close()
 
     def _call(self, name: str, request: object, answer: type[_Answer]) -> _Answer:
         rpc = RPCS[name]
-        method: Any = self._channel.unary_unary(rpc.path, None, rpc.response.FromString)
         payload = _serialise(request, rpc.request)
         with self._explaining_errors():
-            return from_message(answer, method(payload, self._timeout_s, bearer(self._token)))
+            reply = self._controllers.call(rpc.path, payload, self._timeout_s, bearer(self._token))
+        return from_message(answer, rpc.response.FromString(reply))
 
     def _pages(self, name: str, request: Any, page_kind: type[_Answer]) -> Iterator[_Answer]:
         while True:
@@ -82,12 +78,11 @@ class BaseClient:
     def _stream(self, name: str, request: object, item: type[_Answer]) -> Generator[_Answer]:
         """It has no deadline. The channel's keepalive notices a controller that has frozen."""
         rpc = RPCS[name]
-        method: Any = self._channel.unary_stream(rpc.path, None, rpc.response.FromString)
-        call = method(_serialise(request, rpc.request), None, bearer(self._token))
+        call = self._controllers.stream(rpc.path, _serialise(request, rpc.request), bearer(self._token))
         try:
             with self._explaining_errors():
                 for message in call:
-                    yield from_message(item, message)
+                    yield from_message(item, rpc.response.FromString(message))
         finally:
             call.cancel()
 
@@ -96,9 +91,18 @@ class BaseClient:
         try:
             yield
         except grpc.RpcError as error:
-            raise ControllerError(
-                f"the controller at {self._address} {_describe(error.code(), error.details())}", error.code()
-            ) from None
+            raise _explained({self._controllers.address: error}) from None
+        except CallFailedError as error:
+            raise _explained(error.failures) from None
+
+
+def _explained(failures: dict[str, grpc.RpcError]) -> ControllerError:
+    accounts = (
+        f"the controller at {address} {_describe(error.code(), error.details())}"
+        for address, error in failures.items()
+    )
+    code = next((error.code() for error in failures.values()), grpc.StatusCode.UNAVAILABLE)
+    return ControllerError("; ".join(accounts) or "no controller answered", code)
 
 
 def _serialise(request: object, kind: type[Message]) -> bytes:
@@ -111,6 +115,8 @@ def _serialise(request: object, kind: type[Message]) -> bytes:
 def _describe(code: grpc.StatusCode, details: str | None) -> str:
     if code is grpc.StatusCode.UNIMPLEMENTED:
         return "does not know this call; it is of an older release"
+    if code is grpc.StatusCode.UNAVAILABLE and str(details).startswith(STANDBY):
+        return f"refused: {details}"
     if code is grpc.StatusCode.DATA_LOSS:
         return f"warns: {details}"
-    return f"did not answer: {explain_failure(details)}" if code in _UNREACHABLE else f"refused: {details}"
+    return f"did not answer: {explain_failure(details)}" if code in UNREACHABLE else f"refused: {details}"

@@ -268,6 +268,7 @@ class Welcome(_message.Message):
     URGENT_GAP_MS_FIELD_NUMBER: _builtins.int
     CENSUS_INTERVAL_MS_FIELD_NUMBER: _builtins.int
     TAKES_RIDERS_FIELD_NUMBER: _builtins.int
+    TERM_FIELD_NUMBER: _builtins.int
     report_interval_ms: _builtins.int
     makes_plans: _builtins.bool
     """Agents send offers only if it does."""
@@ -276,6 +277,8 @@ class Welcome(_message.Message):
     census_interval_ms: _builtins.int
     """If zero, a census goes with every fourth report."""
     takes_riders: _builtins.bool
+    term: _builtins.int
+    """Above that of any earlier leader, or 0 on SQLite. An agent drops a stream whose term is past."""
     @_builtins.property
     def feedback_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The first signs feedback; all are accepted."""
@@ -289,10 +292,11 @@ class Welcome(_message.Message):
         urgent_gap_ms: _builtins.int = ...,
         census_interval_ms: _builtins.int = ...,
         takes_riders: _builtins.bool = ...,
+        term: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["census_interval_ms", b"census_interval_ms", "feedback_keys", b"feedback_keys", "makes_plans", b"makes_plans", "report_interval_ms", b"report_interval_ms", "takes_riders", b"takes_riders", "urgent_gap_ms", b"urgent_gap_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["census_interval_ms", b"census_interval_ms", "feedback_keys", b"feedback_keys", "makes_plans", b"makes_plans", "report_interval_ms", b"report_interval_ms", "takes_riders", b"takes_riders", "term", b"term", "urgent_gap_ms", b"urgent_gap_ms"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

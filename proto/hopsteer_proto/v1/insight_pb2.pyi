@@ -831,6 +831,7 @@ class FleetStatus(_message.Message):
     SCHEDULERS_FIELD_NUMBER: _builtins.int
     INFLUXDB_FIELD_NUMBER: _builtins.int
     COLLECTORS_FIELD_NUMBER: _builtins.int
+    LEADERSHIP_FIELD_NUMBER: _builtins.int
     time_ns: _builtins.int
     started_ns: _builtins.int
     links_seen: _builtins.int
@@ -883,6 +884,10 @@ class FleetStatus(_message.Message):
 
     @_builtins.property
     def collectors(self) -> _containers.RepeatedCompositeFieldContainer[_controller_pb2.CollectorStatus]: ...
+    @_builtins.property
+    def leadership(self) -> Global___Leadership:
+        """Unset unless the controller uses etcd."""
+
     def __init__(
         self,
         *,
@@ -912,13 +917,40 @@ class FleetStatus(_message.Message):
         schedulers: _abc.Iterable[_scheduler_pb2.SchedulerStatus] | None = ...,
         influxdb: Global___InfluxStatus | None = ...,
         collectors: _abc.Iterable[_controller_pb2.CollectorStatus] | None = ...,
+        leadership: Global___Leadership | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_store_error", b"_store_error", "breaker", b"breaker", "influxdb", b"influxdb", "store_error", b"store_error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_store_error", b"_store_error", "breaker", b"breaker", "influxdb", b"influxdb", "leadership", b"leadership", "store_error", b"store_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_store_error", b"_store_error", "agents", b"agents", "automatic_isolation", b"automatic_isolation", "breaker", b"breaker", "collectors", b"collectors", "concerns", b"concerns", "has_topology", b"has_topology", "influxdb", b"influxdb", "isolated_links", b"isolated_links", "isolated_nodes", b"isolated_nodes", "jobs", b"jobs", "links", b"links", "links_seen", b"links_seen", "modes", b"modes", "mqtt", b"mqtt", "open_incidents", b"open_incidents", "queue_pairs", b"queue_pairs", "queue_pairs_idle", b"queue_pairs_idle", "queue_pairs_seen", b"queue_pairs_seen", "rules", b"rules", "schedulers", b"schedulers", "shed", b"shed", "started_ns", b"started_ns", "store_error", b"store_error", "time_ns", b"time_ns", "unwritten", b"unwritten", "worst_incidents", b"worst_incidents"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_store_error", b"_store_error", "agents", b"agents", "automatic_isolation", b"automatic_isolation", "breaker", b"breaker", "collectors", b"collectors", "concerns", b"concerns", "has_topology", b"has_topology", "influxdb", b"influxdb", "isolated_links", b"isolated_links", "isolated_nodes", b"isolated_nodes", "jobs", b"jobs", "leadership", b"leadership", "links", b"links", "links_seen", b"links_seen", "modes", b"modes", "mqtt", b"mqtt", "open_incidents", b"open_incidents", "queue_pairs", b"queue_pairs", "queue_pairs_idle", b"queue_pairs_idle", "queue_pairs_seen", b"queue_pairs_seen", "rules", b"rules", "schedulers", b"schedulers", "shed", b"shed", "started_ns", b"started_ns", "store_error", b"store_error", "time_ns", b"time_ns", "unwritten", b"unwritten", "worst_incidents", b"worst_incidents"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__store_error: _TypeAlias = _typing.Literal["store_error"]  # noqa: Y015
     _WhichOneofArgType__store_error: _TypeAlias = _typing.Literal["_store_error", b"_store_error"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__store_error) -> _WhichOneofReturnType__store_error | None: ...
 
 Global___FleetStatus: _TypeAlias = FleetStatus  # noqa: Y015
+
+@_typing.final
+class Leadership(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEADER_FIELD_NUMBER: _builtins.int
+    TERM_FIELD_NUMBER: _builtins.int
+    STANDBYS_FIELD_NUMBER: _builtins.int
+    leader: _builtins.str
+    term: _builtins.int
+    @_builtins.property
+    def standbys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        leader: _builtins.str = ...,
+        term: _builtins.int = ...,
+        standbys: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["leader", b"leader", "standbys", b"standbys", "term", b"term"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Leadership: _TypeAlias = Leadership  # noqa: Y015

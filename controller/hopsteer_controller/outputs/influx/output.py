@@ -72,6 +72,7 @@ class InfluxOutput:
             # Prometheus sees no increase in a counter that first appears above zero.
             self.shed.update(dict.fromkeys((*LANES, "faulty_links", "new_jobs", "refused"), 0))
             self._sender = Sender(self._settings, self.shed)
+            self._sender.may_act = self._state.tenure.is_held
             jobs = (self._sender.run, self._follow_events, self._follow_rollups)
             self._tasks = [asyncio.create_task(_persist(job)) for job in jobs]
 

@@ -39,6 +39,7 @@ class Sender:
     def __init__(self, settings: InfluxSettings, shed: Counter[str]) -> None:
         """Raises BadInputError if a file of the settings is unusable."""
         self._settings, self._shed = settings, shed
+        self.may_act = lambda: True
         self._carrier: Carrier | None = carrier_for(settings)
         self._backlog = Backlog(round(settings.queue_mb * 1e6), shed)
         # What has left the backlog and is not yet settled. The last goes next.
@@ -94,6 +95,8 @@ class Sender:
 
     async def _send(self, lines: bytes) -> Answer:
         """A thread of the loop's own pool would hold up the controller's exit while the server is frozen."""
+        if not self.may_act():
+            return Answer(NO_ANSWER, "this controller no longer leads")
         future: Future[Answer] = Future()
 
         def carry() -> None:

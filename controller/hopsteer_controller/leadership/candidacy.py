@@ -1,0 +1,104 @@
+"""A controller's dealings with etcd between tenures, and its housekeeping during one."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from hopsteer_controller.access.register_file import ETCD_FILE
+from hopsteer_controller.leadership.election import Election, Office
+from hopsteer_controller.leadership.origin import begin_empty, read_origin
+from hopsteer_controller.leadership.shared_files import SharedFiles
+from hopsteer_controller.store.etcd_link import EtcdLink
+from hopsteer_controller.store.interface import StoreError
+from hopsteer_controller.store.sqlite import DATABASE_FILE, SqliteStore
+from hopsteer_runtime.errors import BadInputError, HopsteerError
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY_S = 0.2
+# As Kubernetes does. What was written in the last interval stays, for others that watch the same etcd.
+_COMPACT_EVERY_S = 300
+
+
+class Candidacy:
+    """`problem` is why it could not stand when it last tried, if it could not."""
+
+    def __init__(self, link: EtcdLink, name: str, state_dir: Path) -> None:
+        self.election = Election(link, name)
+        self.problem: str | None = None
+        self._link, self._state_dir = link, state_dir
+        self._files = SharedFiles(link, state_dir)
+        self.has_joined = False
+
+    @property
+    def standing(self) -> str:
+        leader = self.election.leader
+        return self.problem or (f"{leader} leads" if leader else "none leads yet")
+
+    async def win(self) -> Office:
+        """Waits out etcd's absence. It raises BadInputError only for what waiting cannot cure."""
+        told = ""
+        while True:
+            try:
+                await self._join()
+                if office := await self.election.stand():
+                    self.problem = None
+                    return office
+                await self.election.announce()
+                self.problem = None
+            except StoreError as error:
+                self.problem, self.election.leader = str(error), None
+            if told != (told := self.standing):
+                log.log(logging.WARNING if self.problem else logging.INFO, "standing by: %s", told)
+            await asyncio.sleep(_LOOK_EVERY_S)
+
+    async def follow_files(self) -> None:
+        """So that a credential which was issued or revoked beside another controller counts here."""
+        told = None
+        while True:
+            await asyncio.sleep(_LOOK_EVERY_S)
+            try:
+                await self._files.agree()
+            except StoreError:
+                pass  # the renewals report it
+            except HopsteerError as error:
+                if told != (told := str(error)):
+                    log.error("%s", error)
+
+    async def compact_for_ever(self) -> None:
+        """etcd keeps every version of every key until told otherwise, and stops when its quota is full."""
+        revision = 0
+        while True:
+            with suppress(StoreError):  # such as that etcd, or another of its users, has done it already
+                earlier, revision = revision, (await self._link.range(self._link.key("term"))).header.revision
+                if earlier and self._link.settings.compact:
+                    await self._link.compact(earlier)
+            await asyncio.sleep(_COMPACT_EVERY_S)
+
+    async def _join(self) -> None:
+        origin, is_member = await read_origin(self._link), (self._state_dir / ETCD_FILE).exists()
+        if not is_member:
+            await self._refuse_to_forget()
+        if origin is None:
+            if is_member:
+                log.warning("etcd has lost what it held; starting with no isolations or rules")
+            await begin_empty(self._link)
+            origin = await read_origin(self._link)
+        if not (origin and origin.is_whole):
+            raise StoreError("`hopsteer move-state` has not finished; if it has stopped, run it again")
+        await self._files.agree(with_edits=not self.has_joined)
+        self.has_joined = True
+
+    async def _refuse_to_forget(self) -> None:
+        if (path := self._state_dir / DATABASE_FILE).exists():
+            store = SqliteStore(path)
+            try:
+                has_records = await store.scan("audit", limit=1)
+            finally:
+                await store.close()
+            if has_records:
+                raise BadInputError(
+                    f"{path} may hold isolations and freezes that etcd does not;"
+                    f" run `hopsteer move-state` first, or move {DATABASE_FILE}* away to do without them"
+                )

@@ -1,0 +1,97 @@
+"""Moves a SQLite state into etcd. It leads while it does, so it is fenced as a controller is."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from hopsteer_controller.leadership import origin
+from hopsteer_controller.leadership.election import LEADER, Election, Office
+from hopsteer_controller.leadership.origin import Origin, read_origin
+from hopsteer_controller.leadership.settings import EtcdSettings
+from hopsteer_controller.leadership.shared_files import FILES, Membership, digest, read_files, read_membership
+from hopsteer_controller.store import etcd_link as etcd
+from hopsteer_controller.store.etcd import RECORDS
+from hopsteer_controller.store.etcd_link import EtcdLink
+from hopsteer_controller.store.interface import Change, Document, StoreError
+from hopsteer_controller.store.split import SHARED_TABLES
+from hopsteer_controller.store.sqlite import DATABASE_FILE, SqliteStore
+from hopsteer_runtime.errors import BadInputError, HopsteerError
+from hopsteer_runtime.folders import own_folder
+
+_Tables = dict[str, list[tuple[str, Document]]]
+
+
+class Moved(NamedTuple):
+    """`records` is by table. `is_new` is false if an earlier run had done it all."""
+
+    records: dict[str, int]
+    files: list[str]
+    is_new: bool
+
+
+async def move_state(state_dir: Path, settings: EtcdSettings) -> Moved:
+    """The database is left as it is. A run that is cut short leaves a state on which no controller starts."""
+    if not (state_dir / DATABASE_FILE).exists():
+        raise BadInputError(f"{state_dir} holds no {DATABASE_FILE}; pass --state-dir or --config")
+    if (state_dir / "rules.json").exists():
+        raise BadInputError(
+            f"{state_dir} holds an earlier release's rules.json; run the controller once first"
+        )
+    with own_folder(state_dir, mode=0o700, flag="--state-dir"):
+        source = SqliteStore(state_dir / DATABASE_FILE)
+        try:
+            tables = {table: await source.scan(table) for table in SHARED_TABLES}
+        finally:
+            await source.close()
+        files = read_files(state_dir)
+        # The files follow etcd's once a controller has run, so only the records say which state this is.
+        fingerprint = digest(json.dumps(tables))
+        async with EtcdLink(settings, timeout_s=5) as link:
+            if is_new := await _is_wanted(link, fingerprint):
+                election = Election(link, "hopsteer move-state")
+                if not (office := await election.stand()):
+                    raise HopsteerError(
+                        f"{election.leader or 'another'} leads under {settings.prefix};"
+                        f" stop it, wait {settings.lease_s} s, and run this again"
+                    )
+                async with election.holding(office):
+                    if await _is_wanted(link, fingerprint):
+                        await _copy(link, office, tables, files, fingerprint)
+        if is_new or not read_membership(state_dir):
+            Membership(settings, {name: digest(text) for name, text in files.items()}).write(state_dir)
+    return Moved({table: len(rows) for table, rows in tables.items() if rows}, list(files), is_new)
+
+
+async def _is_wanted(link: EtcdLink, fingerprint: str) -> bool:
+    found = await read_origin(link)
+    if found is None or not found.is_whole:
+        return True
+    if found.moved_from != fingerprint:
+        raise HopsteerError(
+            f"etcd already holds another state under {link.settings.prefix}, and nothing was changed;"
+            " choose another etcd.prefix, or delete that one with etcdctl"
+        )
+    return False
+
+
+async def _copy(link: EtcdLink, office: Office, tables: _Tables, files: dict[str, str], mark: str) -> None:
+    async def write(*operations: object) -> None:
+        fence = etcd.last_written_at(link.key(LEADER), office.revision)
+        if not (await link.transact([fence], operations)).succeeded:
+            raise StoreError("the lease ran out before the move was done; run it again")
+
+    leftovers = [link.key(name) for name in (RECORDS, FILES, "journal/")]
+    await write(
+        etcd.put(link.key(origin.KEY), Origin(mark, is_whole=False).to_bytes()),
+        *(etcd.delete(base, etcd.end_of(base)) for base in leftovers),
+    )
+    for name, text in files.items():
+        await write(etcd.put(link.key(FILES + name), etcd.pack(text, name)))
+    for table, rows in tables.items():
+        for start in range(0, len(rows), etcd.MAX_OPERATIONS):
+            await office.store.commit(
+                [Change(table, *row) for row in rows[start : start + etcd.MAX_OPERATIONS]]
+            )
+        if await office.store.scan(table) != rows:
+            raise StoreError(f"{table} did not read back from etcd as it was written; run this again")
+    await write(etcd.put(link.key(origin.KEY), Origin(mark).to_bytes()))
