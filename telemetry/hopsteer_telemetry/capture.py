@@ -65,6 +65,11 @@ class _Rejoined(io.RawIOBase):
         return head or self._rest.read1(size)
 
 
+class _Gunzipped(gzip.GzipFile):
+    # Newer Pythons' own reads on past what is buffered, and loses that if the next part is damaged.
+    readinto1 = io.BufferedIOBase.readinto1
+
+
 class CaptureReader:
     """Iterates over a capture's batches. Each batch is valid until the next one is asked for.
 
@@ -103,7 +108,7 @@ class CaptureReader:
     def _read_magic(self) -> bytes:
         magic = self._stream.read(4)
         if magic.startswith(_GZIP_MAGIC):
-            self._stream = gzip.GzipFile(fileobj=_Rejoined(magic, self._stream), mode="rb")
+            self._stream = _Gunzipped(fileobj=_Rejoined(magic, self._stream), mode="rb")
             try:
                 magic = self._stream.read(4)
             except (EOFError, gzip.BadGzipFile, zlib.error) as error:

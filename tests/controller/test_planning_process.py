@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import select
 import signal
 from dataclasses import replace
 from pathlib import Path
@@ -93,6 +92,14 @@ def test_a_stuck_planner_holds_up_nothing_and_a_dead_one_is_replaced(folder):
             assert next_plan(stream).epoch > first.epoch
 
 
+def has_ended(pid):
+    """An orphan may stay a zombie where the first process reaps none."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
 def test_an_agent_that_floods_offers_is_cut_off_and_the_planner_ends_with_its_controller(folder):
     with Controller(folder) as controller:
         (planner,) = eventually(lambda: children(controller))
@@ -107,10 +114,8 @@ def test_an_agent_that_floods_offers_is_cut_off_and_the_planner_ends_with_its_co
                     next_plan(stream)
         finally:
             os.kill(planner, signal.SIGCONT)
-        exited = os.pidfd_open(planner)
         controller.kill()
-        assert select.select([exited], [], [], 15)[0]
-        os.close(exited)
+        eventually(lambda: has_ended(planner))
 
 
 def test_a_planner_whose_round_lasts_over_a_minute_is_ended(caplog):
