@@ -1,5 +1,6 @@
 PYTHON ?= python3
 NEWEST_PYTHON ?= $(PYTHON)
+WORKERS ?= 3
 BIN := .venv/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILED := $(shell find */hopsteer_* -name '*.pyx' -o -name '*.pxd') $(wildcard agent/verbs_shim/*.*)
@@ -29,8 +30,9 @@ $(BIN)/python:
 demo: install
 	$(BIN)/hopsteer demo
 
+# A file's tests share servers, so they stay together. Many wait on the clock, so workers may outnumber cores.
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 test-rxe: install
 	$(BIN)/python -m pytest tests/rxe --timeout 600

@@ -1,6 +1,7 @@
 """Runs the real command, and real daemons on loopback."""
 
 import json
+import os
 import random
 import re
 import socket
@@ -20,7 +21,10 @@ from tests.support.forked import Forked
 
 COMMAND = [sys.executable, "-m", "hopsteer"]
 # Below those that agents keep for errands. Shuffled, so that suites side by side seldom try the same one.
-_PORTS = cycle(random.sample(range(10_000, 16_000), 6000))
+# Each of pytest's workers has its own.
+_WORKER, _WORKERS = os.getenv("PYTEST_XDIST_WORKER", "gw0"), os.getenv("PYTEST_XDIST_WORKER_COUNT", "1")
+_OWN_PORTS = range(10_000 + int(_WORKER.removeprefix("gw")), 16_000, int(_WORKERS))
+_PORTS = cycle(random.sample(_OWN_PORTS, len(_OWN_PORTS)))
 
 
 def hopsteer(*arguments, stdin=b"", **options):
