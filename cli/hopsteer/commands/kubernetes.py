@@ -8,7 +8,7 @@ import click
 from hopsteer.commands.adapters import adapter_connection, adapter_flags, run_adapter
 from hopsteer.commands.connection import Connection, controller_flags
 from hopsteer.commands.options import PATH, json_flag, one_of
-from hopsteer_runtime.errors import HopsteerError
+from hopsteer_runtime.errors import HopsteerError, MissingExtraError
 
 if TYPE_CHECKING:
     from hopsteer_proto.cabling import Domain
@@ -51,7 +51,7 @@ def run(
         print_json(settings.model_dump(mode="json"))
         return
     if not find_spec("kubernetes"):
-        raise HopsteerError("the adapter needs the extra: in Hopsteer's source, pip install '.[kubernetes]'")
+        raise MissingExtraError("the adapter", "kubernetes")
     from hopsteer_controller.schedulers.adapter import Adapter
     from hopsteer_controller.schedulers.kubernetes.scheduler import Kubernetes
 

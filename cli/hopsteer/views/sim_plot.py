@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hopsteer_runtime.errors import BadInputError, HopsteerError
+from hopsteer_runtime.errors import BadInputError, MissingExtraError
 from hopsteer_runtime.output_file import open_output
 from hopsteer_sim.comparison import ModeResult
 
@@ -31,7 +31,7 @@ def check_can_draw(path: Path) -> None:
     if not path.parent.is_dir():
         raise BadInputError(f"--plot: there is no folder {path.parent}")
     if importlib.util.find_spec("matplotlib") is None:
-        raise HopsteerError('--plot needs matplotlib: run `pip install ".[plot]"` in the project')
+        raise MissingExtraError("--plot", "plot")
 
 
 def _draw_course(axes: Any, row: ModeResult) -> None:
