@@ -71,9 +71,12 @@ def test_flags_win_and_paths_start_beside_the_file(load, tmp_path):
         ('name = "two words"', "name: 'two words' is not a name"),
         ('mode = "shadow"\nMODE = "active"', "mode is given twice"),
         ("a = " + "[" * 5000, "nested too deeply"),
+        ("a" + ".a" * 2000 + " = 1", "nested too deeply"),
+        ("\n[policy]\nqueue_bytes = " + "9" * 5000, "line 3: the number has too many digits"),
+        ("mode = 0x" + "f" * 5000, "line 1: the number has too many digits"),
         (b'\nname = "caf\xe9"', "line 2 is not UTF-8"),
     ],
-    ids=range(17),
+    ids=range(20),
 )
 def test_a_bad_file_names_the_place_and_the_cause(load, content, message):
     with pytest.raises(BadInputError, match=re.escape(f"a.toml: {message}")):
