@@ -98,7 +98,7 @@ class ActuatorClient:
                 with suppress(BlockingIOError):
                     while self._socket is not None:
                         self._send_acks()
-                        self._handle(json.loads(self._socket.recv(MAX_MESSAGE_BYTES)))
+                        self._handle(_parse(self._socket.recv(MAX_MESSAGE_BYTES)))
         # An empty read, which means that the agent has gone, is no JSON.
         except (OSError, ValueError, KeyError):
             self.close()
@@ -142,11 +142,11 @@ class ActuatorClient:
             self.refusals.pop(qp, None)
         elif message["type"] == "error":
             self.registered.discard(qp)
-            self.refusals[qp] = message["message"]
+            self.refusals[qp] = str(message["message"])
         elif message["type"] == "set_port":
             failure = None
             try:
-                self._queue_pairs[qp][0].set_port(message["udp_sport"])
+                self._queue_pairs[qp][0].set_port(_checked_port(message["udp_sport"]))
             except OSError as error:
                 failure = errno.errorcode.get(error.errno or 0, "EIO")
             self._acks.append({"type": "ack", "id": message["id"], "error": failure} | qp._asdict())
@@ -161,3 +161,23 @@ class ActuatorClient:
     def _send(self, message: dict[str, object], *descriptors: int) -> None:
         if self._socket is not None:
             socket.send_fds(self._socket, [json.dumps(message).encode()], descriptors)
+
+
+def _parse(data: bytes) -> dict[str, Any]:
+    """Raises ValueError for what no agent sends."""
+    try:
+        message = json.loads(data)
+    except RecursionError:
+        message = None
+    if not isinstance(message, dict):
+        raise ValueError("not a JSON object")
+    if "dest_qp" in message and [type(message.get(name)) for name in QpKey._fields] != [str, str, int]:
+        raise ValueError("not a QP")
+    return message
+
+
+def _checked_port(value: object) -> int:
+    """Port 0 would have the kernel choose one."""
+    if type(value) is not int or not 0 < value < 1 << 16:
+        raise OSError(errno.EINVAL, "not a port")
+    return value
