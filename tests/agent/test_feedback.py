@@ -123,6 +123,21 @@ def test_the_directory_prefers_settings_then_the_controller_then_networks():
     assert directory.unknown == {"fd00::3", "10.9.9.9"}
 
 
+def test_a_bad_entry_from_the_controller_costs_no_other(caplog):
+    directory = Directory([], own_port=1)
+    assert directory.learn(endpoints={"gpu1": "10.0.0.1:2", "10.0.0.2": "*", "10.0.0.3": "10.0.0.3:2"})
+    assert (directory.find("10.0.0.2"), directory.find("10.0.0.3")) == (None, ("10.0.0.3", 2))
+    assert "'gpu1' is not an IP address" in caplog.text
+
+
+@pytest.mark.parametrize("keys", ['["\\ud800"]', '"secret"', "[null]"])
+def test_cached_keys_that_are_not_texts_are_not_used(tmp_path, keys):
+    (tmp_path / "cache").write_text(f'{{"version": 1, "keys": {keys}, "endpoints": {{}}}}')
+    directory = Directory([], own_port=1)
+    directory.load_cache(tmp_path / "cache")
+    assert directory.keys == []
+
+
 def test_a_version_1_cache_opens(tmp_path):
     text = '{"version": 1, "keys": ["k"], "endpoints": {"10.0.0.2": "[fd00::2]:7472"}}'
     (tmp_path / "cache").write_text(text)

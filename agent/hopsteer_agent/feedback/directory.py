@@ -30,6 +30,7 @@ class Directory:
         self._learned: LruTable[str, Endpoint] = LruTable(_MAX_ADDRESSES)
         self._by_network: LruTable[str, Endpoint | None] = LruTable(_MAX_ADDRESSES)
         self._own_port = own_port
+        self._bad_entries = 0
         self._fixed: dict[str, Endpoint] = {}
         self._networks: list[tuple[ipaddress.IPv4Network | ipaddress.IPv6Network, Endpoint | None]] = []
         for peer in peers:
@@ -69,7 +70,13 @@ class Directory:
         changed = keys is not None and list(keys) != self._learned_keys
         self._learned_keys = self._learned_keys if keys is None else list(keys)
         for text, target in (endpoints or {}).items():
-            address, endpoint = canonical_ip(text), parse_ip_endpoint(target)
+            try:
+                address, endpoint = canonical_ip(text), parse_ip_endpoint(target)
+            except ValueError as error:  # one bad entry must cost neither the others nor the stream
+                self._bad_entries += 1
+                if self._bad_entries.bit_count() == 1:
+                    log.warning("ignoring a directory entry, which makes %d: %s", self._bad_entries, error)
+                continue
             if self._learned.touch(address, lambda _: Endpoint("", 0)) != endpoint:
                 self._learned[address], changed = endpoint, True
         return changed
@@ -86,6 +93,10 @@ class Directory:
             cache = json.loads(read_text(path))
             if cache["version"] != CACHE_VERSION:
                 raise ValueError(f"it is version {cache['version']}, and this agent reads {CACHE_VERSION}")
-            self.learn(keys=[str(key) for key in cache["keys"]], endpoints=dict(cache["endpoints"]))
+            keys, endpoints = cache["keys"], cache["endpoints"]
+            texts = keys + list(endpoints.values())
+            if not all(isinstance(text, str) and text.isprintable() for text in texts):
+                raise ValueError("it holds a key or an endpoint that is not printable text")
+            self.learn(keys=keys, endpoints=endpoints)
         except (BadInputError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             log.warning("ignoring the cached directory %s: %s", path, error)
