@@ -38,6 +38,12 @@ def connect(controller):
     return socket.create_connection(parse_endpoint(urlsplit(controller.url).netloc), timeout=30)
 
 
+def test_a_wrong_method_is_told_all_the_right_ones(http):
+    assert http.put("/api/v1/isolations").headers["allow"] == "GET, POST"
+    assert http.post("/healthz").headers["allow"] == "GET, HEAD"
+    assert "allow" not in http.get("/api/v1/isolation").headers
+
+
 def test_the_health_check_needs_no_token(controller):
     with controller.http(None) as anyone:
         assert anyone.get("/healthz").json() == {"status": "serving"}
