@@ -1,0 +1,299 @@
+"""Ways to change an input. Each takes the input, another to borrow from, and the random generator.
+
+Blind changes to bytes seldom get past a text's syntax, so text, JSON and protobuf are mostly changed in
+their own terms, and only sometimes as bytes.
+"""
+
+import json
+import math
+import re
+from functools import lru_cache
+
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import DecodeError
+
+_EDGES = (0, 1, 2, 3, 4, 7, 8, 15, 16, 17, 32, 43, 44, 51, 60, 64, 127, 128, 129, 253, 254, 255)
+_WIDE_EDGES = tuple(
+    bytes.fromhex(text)
+    for text in (
+        *("0000", "ffff", "7fff", "8000", "8100", "88a8", "86dd", "0800", "12b7", "00000000", "ffffffff"),
+        *("7fffffff", "80000000", "fffffffc", "fcffffff", "00" * 8, "ff" * 8, "7f" + "ff" * 7),
+    )
+)
+_INTEGERS = (
+    *(0, 1, 2, -1, -2, 7, 64, 255, 1000, 4791, -(1 << 63)),
+    *((1 << bits) + step for bits in (16, 24, 31, 32, 48, 63, 64) for step in (-1, 0)),
+)
+_FLOATS = (0.0, 0.5, -1.5, 1e-320, 1e18, 1.7e308, math.inf, -math.inf, math.nan)
+_NUMERALS = (
+    *map(str, (*_INTEGERS, *_FLOATS)),
+    *(
+        "007",
+        "1e999",
+        "0x10",
+        "1_0",
+        "1,5",
+        "9" * 30,
+        "9" * 400,
+        "9" * 5000,
+        "0x" + "f" * 5000,
+        "\xb2",
+        "\u0663",
+        "1" + "0" * 18,
+    ),
+)
+_WORDS = (
+    *(
+        "",
+        " ",
+        "\t",
+        "\n",
+        "\r",
+        "\0",
+        "\x1b[2J",
+        "\x85",
+        "\xa0",
+        "\u2028",
+        "\ufeff",
+        "\u0130",
+        "\u017f",
+        "\U0001f600",
+    ),
+    *(
+        "null",
+        "true",
+        "[]",
+        "{}",
+        "[[",
+        "%s",
+        "{0}",
+        "../x",
+        "~x",
+        "::",
+        "::1",
+        "10.0.0.1",
+        "fd00::1%0",
+        "x" * 300,
+    ),
+    *(
+        "\\ud800",
+        "\\u0000",
+        "&a ",
+        "*a",
+        "<<: ",
+        "!!binary ",
+        "---",
+        "->",
+        "--",
+        "&#0;",
+        "[0-99]",
+        "2026-02-30",
+    ),
+    *"\"'\\[]{}()<>,:;=#|*?-./@&",
+)
+_VALUES = (
+    None,
+    True,
+    False,
+    [],
+    {},
+    [[]],
+    [None],
+    {"": None},
+    "\ud800",
+    *_INTEGERS,
+    10**400,
+    *_FLOATS,
+    *_WORDS,
+)
+_TOKEN = re.compile(r"\d+|[^\W\d]+|[ \t]+|.", re.DOTALL)
+
+
+def mutate_bytes(data, other, rng):
+    """Written for speed, since it makes ten million inputs. Most changes keep the length."""
+    random, changed = rng.random, bytearray(data)
+    while changed:
+        at, kind = int(random() * len(changed)), random()
+        if kind < 0.25:
+            changed[at] ^= 1 << int(kind * 32)
+        elif kind < 0.45:
+            changed[at] = _EDGES[int(random() * len(_EDGES))]
+        elif kind < 0.6:
+            changed[at] = (changed[at] + int(random() * 17) - 8) & 255
+        elif kind < 0.7:
+            changed[at] = int(random() * 256)
+        elif kind < 0.82:
+            wide = _WIDE_EDGES[int(random() * len(_WIDE_EDGES))]
+            changed[at & ~1 : (at & ~1) + len(wide)] = wide
+        elif kind < 0.92:
+            del changed[at:]
+        elif kind < 0.95:
+            del changed[at : at + 1 + int(random() * 16)]
+        else:
+            start = int(random() * len(other))
+            changed[at:at] = other[start : start + 4 * int(random() * 16)]
+        if random() < 0.5:
+            break
+    return bytes(changed)
+
+
+def mutate_text(data, other, rng):
+    if not data or rng.random() < 0.08:
+        return mutate_bytes(data or other, other, rng)
+    for _ in range(rng.choice((1, 1, 1, 2, 3))):
+        data = (_change_line if rng.random() < 0.25 else _change_token)(data or b" ", other or b" ", rng)
+    return data
+
+
+def _change_line(data, other, rng):
+    lines = data.splitlines(keepends=True)
+    at = rng.randrange(len(lines))
+    moved = rng.choice(([], lines[at : at + 1] * 2, [rng.choice(other.splitlines(keepends=True))]))
+    del lines[at]
+    to = rng.choice((at, at, rng.randint(0, len(lines))))
+    return b"".join(lines[:to] + moved + lines[to:])
+
+
+@lru_cache(maxsize=64)
+def _tokens(data):
+    return _TOKEN.findall(data.decode(errors="surrogateescape"))
+
+
+def _change_token(data, other, rng):
+    tokens, kind = list(_tokens(data)), rng.random()
+    at = rng.randrange(len(tokens))
+    if kind < 0.3 and (numbers := [index for index, token in enumerate(tokens) if token.isdigit()]):
+        tokens[rng.choice(numbers)] = rng.choice(_NUMERALS)
+    elif kind < 0.55:
+        tokens[at] = rng.choice(("", tokens[at])) + rng.choice(_WORDS)
+    elif kind < 0.8:
+        alike = [token for token in _tokens(other) if token.isalnum() == tokens[at].isalnum()]
+        tokens[at] = rng.choice(alike or _WORDS)
+    elif kind < 0.87:
+        del tokens[at : at + rng.randint(1, 6)]
+    elif kind < 0.93:
+        tokens[at] = tokens[at].swapcase()
+    else:  # deep nesting, and patterns that backtrack
+        run = "".join(tokens[at : at + rng.randint(1, 4)])[:20]
+        tokens[at] = run * rng.choice((2, 3, 40, 3000)) + tokens[at]
+    return "".join(tokens).encode(errors="surrogateescape")
+
+
+def mutate_json(data, other, rng):
+    """What is not JSON is changed as text."""
+    try:
+        root, spare = [json.loads(data)], _slots([json.loads(other)])
+        if rng.random() < 0.25:
+            return mutate_text(data, other, rng)
+        for _ in range(rng.choice((1, 1, 2))):
+            _change_slot(*rng.choice(_slots(root) or [([None], 0)]), spare, rng)
+        return json.dumps(root[0] if root else None).encode()
+    except (ValueError, RecursionError):
+        return mutate_text(data, other, rng)
+
+
+def _slots(container):
+    found = []
+    for key, value in container.items() if isinstance(container, dict) else enumerate(container):
+        found += [(container, key), *(_slots(value) if isinstance(value, dict | list) else ())]
+    return found
+
+
+def _change_slot(container, key, spare, rng):
+    value, kind = container[key], rng.random()
+    if kind < 0.15:
+        del container[key]
+    elif kind < 0.5 and isinstance(value, str | int | float):
+        container[key] = _changed_text(value, rng) if isinstance(value, str) else rng.choice(_INTEGERS)
+    elif kind < 0.6:
+        container[key] = value * 2 if isinstance(value, list) else [value]
+    else:
+        lender, name = rng.choice(spare)
+        container[key] = json.loads(json.dumps(lender[name] if kind < 0.75 else rng.choice(_VALUES)))
+
+
+def _changed_text(text, rng):
+    data = text.encode(errors="replace") or b" "
+    return (
+        rng.choice(_WORDS) if rng.random() < 0.3 else _change_token(data, data, rng).decode(errors="replace")
+    )
+
+
+def mutate_message(kind):
+    """For a protobuf message of this class."""
+
+    def mutate(data, other, rng):
+        if rng.random() < 0.1:
+            return mutate_bytes(data or other, other, rng)
+        try:
+            message = kind.FromString(data)
+        except DecodeError:  # our own reader took it, and protobuf's does not
+            return mutate_bytes(data, other, rng)
+        for _ in range(rng.choice((1, 1, 2, 3))):
+            _change_message(message, rng)
+        return message.SerializeToString()
+
+    return mutate
+
+
+def _change_message(message, rng, depth=0):
+    present = [field for field, _ in message.ListFields()]
+    fields = present if present and rng.random() < 0.85 else list(message.DESCRIPTOR.fields)
+    if not fields or depth > 8:
+        return
+    inner = [field for field in fields if field.message_type]
+    field = rng.choice(inner if inner and rng.random() < 0.7 else fields)
+    value = getattr(message, field.name)
+    if depth and rng.random() < 0.05:
+        message.ClearField(field.name)
+    elif field.message_type and field.message_type.GetOptions().map_entry:
+        _change_map(value, field.message_type.fields_by_name, rng, depth)
+    elif field.is_repeated:
+        _change_list(value, field, rng, depth)
+    elif field.message_type:
+        _change_message(value, rng, depth + 1)
+    else:
+        setattr(message, field.name, _scalar(field, value, rng))
+
+
+def _change_map(items, entry, rng, depth):
+    key = rng.choice([*sorted(items), _scalar(entry["key"], entry["key"].default_value, rng)])
+    if entry["value"].message_type:
+        _change_message(items[key], rng, depth + 1)
+    else:
+        items[key] = _scalar(entry["value"], items[key], rng)
+
+
+def _change_list(items, field, rng, depth):
+    if not items and field.message_type:
+        items.add()
+    elif not items:
+        items.append(_scalar(field, "" if field.type == field.TYPE_STRING else 0, rng))
+    at, kind = rng.randrange(len(items)), rng.random()
+    if kind < 0.08:
+        del items[at]
+    elif kind < 0.16:
+        items.extend([items[at]] * rng.choice((1, 1, 70)))
+    elif field.message_type:
+        _change_message(items[at], rng, depth + 1)
+    else:
+        items[at] = _scalar(field, items[at], rng)
+
+
+_SPANS = {
+    FieldDescriptor.CPPTYPE_INT32: range(-(1 << 31), 1 << 31),
+    FieldDescriptor.CPPTYPE_UINT32: range(1 << 32),
+    FieldDescriptor.CPPTYPE_INT64: range(-(1 << 63), 1 << 63),
+    FieldDescriptor.CPPTYPE_UINT64: range(1 << 64),
+    FieldDescriptor.CPPTYPE_ENUM: range(-1, 100),
+}
+
+
+def _scalar(field, value, rng):
+    if span := _SPANS.get(field.cpp_type):
+        return rng.choice([n for n in (*_INTEGERS, *[value + 1, value - 1, value * 1000] * 3) if n in span])
+    if field.type == field.TYPE_STRING:
+        return _changed_text(value, rng)
+    if field.type == field.TYPE_BYTES:
+        return mutate_bytes(value or bytes(8), value or bytes(8), rng)
+    return not value if field.type == field.TYPE_BOOL else rng.choice(_FLOATS)
