@@ -32,6 +32,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The controller does not answer, or its figures have stopped; agents go on steering
+      - alert: HopsteerNoLeader
+        expr: max(hopsteer_leader) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Every controller stands by, probably for want of etcd; agents go on steering
       - alert: HopsteerStoreFailing
         expr: hopsteer_store_failing == 1
         for: 1m

@@ -61,7 +61,9 @@ TABLE = [
     ("ResetBreaker", "POST /api/v1/automation/reset-breaker", OPERATOR),
 ]
 ROUTES = {route: roles for _, route, roles in TABLE if route} | {"GET /metrics": READERS}
-OPEN_ROUTES = {"GET /healthz", "HEAD /healthz", "GET /openapi.json", "HEAD /openapi.json"}
+OPEN_ROUTES = {
+    f"{verb} /{path}" for verb in ("GET", "HEAD") for path in ("healthz", "readyz", "openapi.json")
+}
 OPEN_ROUTES |= {"GET /", "HEAD /", "GET /page/{name}", "HEAD /page/{name}"}
 OPEN_SERVICES = {"grpc.health.v1.Health", "grpc.reflection.v1alpha.ServerReflection"}
 

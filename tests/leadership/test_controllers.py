@@ -1,4 +1,4 @@
-"""Real controllers on a real etcd: their roles, their credentials, retried calls, and the move from SQLite."""
+"""Real controllers on a real etcd: roles, credentials, retried calls, and the move from SQLite."""
 
 import json
 from contextlib import ExitStack

@@ -11,6 +11,8 @@ import pytest
 from hopsteer_controller.schedulers.kubernetes.api import Api
 from hopsteer_controller.schedulers.kubernetes.cluster import Cluster
 from hopsteer_controller.schedulers.kubernetes.marks import taint_patch
+from hopsteer_controller.server.settings import ControllerSettings
+from hopsteer_runtime.settings import load_settings
 from hopsteer_topology.hostlist import expand_hostlist
 from tests.support.daemons import Controller, eventually, operate
 from tests.support.kubernetes import (
@@ -125,6 +127,21 @@ def test_the_shipped_manifests_are_accepted_and_the_adapters_pod_meets_the_restr
         "template"
     ]
     cluster.create("/api/v1/namespaces/hopsteer/pods?dryRun=All", template | {"metadata": {"name": "one"}})
+
+
+def test_the_controllers_are_accepted_and_so_are_their_pod_and_their_settings(cluster, tmp_path):
+    cluster.kubectl("apply", "--validate=strict", "-f", DEPLOY / "controller.yaml")
+    spec = cluster.get("/apis/apps/v1/namespaces/hopsteer/statefulsets/hopsteer-controller")["spec"]
+    pod = spec["template"] | {"metadata": {"name": "one"}}
+    pod["spec"]["volumes"].append({"name": "state", "persistentVolumeClaim": {"claimName": "state"}})
+    cluster.create("/api/v1/namespaces/hopsteer/pods?dryRun=All", pod)
+    text = cluster.get("/api/v1/namespaces/hopsteer/configmaps/hopsteer-controller")["data"][
+        "controller.toml"
+    ]
+    (tmp_path / "controller.toml").write_text(text)
+    assert load_settings(ControllerSettings, tmp_path / "controller.toml", {}).etcd.controllers.split(
+        ","
+    ) == [f"hopsteer-controller-{n}.{spec['serviceName']}.hopsteer.svc:7471" for n in range(spec["replicas"])]
 
 
 def test_the_agents_daemon_set_is_accepted_and_so_is_its_pod(cluster):

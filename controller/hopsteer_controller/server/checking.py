@@ -11,6 +11,10 @@ def check_files(settings: ControllerSettings) -> None:
         read_topology(settings.topology)
     if settings.tls_cert and settings.tls_key:
         ServerTls(settings.tls_cert, settings.tls_key, settings.tls_client_ca).http_context()
+    if settings.etcd.endpoints:
+        from hopsteer_controller.store.etcd_link import check_login
+
+        check_login(settings.etcd)
     if settings.mqtt.broker:
         from hopsteer_controller.outputs.broker import read_login
 

@@ -14,7 +14,7 @@ from aetcd import rpc
 from hopsteer_controller.leadership.settings import EtcdSettings
 from hopsteer_controller.store.interface import StoreError
 from hopsteer_proto.transport import CHANNEL_OPTIONS, REDIAL_OPTIONS, explain_failure
-from hopsteer_runtime.textfile import read_text
+from hopsteer_runtime.credentials import read_password
 from hopsteer_runtime.tls_files import read_authorities, read_pair
 
 # Under etcd's defaults: --max-txn-ops is 128, and --max-request-bytes is 1.5 MiB.
@@ -56,7 +56,7 @@ class EtcdLink:
     def __init__(self, settings: EtcdSettings, *, timeout_s: float = 2) -> None:
         """Raises BadInputError if a file of the settings is unusable. `timeout_s` is for each member."""
         self.settings, self._timeout_s = settings, timeout_s
-        self._password = read_text(settings.password_file).strip("\n") if settings.password_file else None
+        self._password = read_password(settings.password_file) if settings.password_file else None
         self._members = [_Member(settings, endpoint) for endpoint in settings.endpoints]
         self._current = 0
 
@@ -125,12 +125,19 @@ class EtcdLink:
                     request, timeout=timeout_s, metadata=(_NEEDS_LEADER, ("token", member.token))
                 )
             except grpc.aio.AioRpcError as error:
-                # Tokens expire, and so does each change to etcd's users and roles outdate them.
+                # Tokens expire, and any change to etcd's users or roles outdates them.
                 if error.code() is not _Code.UNAUTHENTICATED and "auth store" not in str(error.details()):
                     raise
         login = rpc.AuthenticateRequest(name=self.settings.username, password=self._password)
         member.token = (await member.auth.Authenticate(login, timeout=max(timeout_s, 2))).token
         return await call(request, timeout=timeout_s, metadata=(_NEEDS_LEADER, ("token", member.token)))
+
+
+def check_login(settings: EtcdSettings) -> None:
+    """Raises BadInputError if a file of the settings is unusable."""
+    _tls_of(settings)
+    if settings.password_file:
+        read_password(settings.password_file)
 
 
 def _tls_of(settings: EtcdSettings) -> grpc.ChannelCredentials:
