@@ -1,4 +1,4 @@
-"""The served demo's jobs: they never run out, remember only their last steps, and can be restarted."""
+"""The demo's jobs: they never run out, remember only their last steps, and can be restarted."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -45,8 +45,8 @@ class EndlessJobs:
         """How many QPs send their data over each link now."""
         return Counter(link for job in self.running for path in self.paths_of(job) for link in path)
 
-    def end(self, job: Job, sequel: Callable[[Job], None]) -> None:
-        """The job finishes its step. `sequel` must then restart it."""
+    def end(self, job: Job, sequel: Callable[[Job], None] = lambda job: None) -> None:
+        """The job finishes its step. `sequel` may then restart it."""
         job.stop_after_step()
         self._sequels.setdefault(job, sequel)
 

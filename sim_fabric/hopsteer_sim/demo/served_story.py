@@ -1,15 +1,13 @@
 """The story that the served demo opens with. Only the events are staged, and it may stop at any point."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from hopsteer_proto.client import ControllerError
-from hopsteer_proto.records import Cause
 from hopsteer_runtime.units import count_of
-from hopsteer_sim.demo.narrator import located_place
-from hopsteer_sim.demo.records import FaultKind, FaultRequest, Voice
+from hopsteer_sim.demo.plot import LONGEST_SEARCH_S, NEW_JOB, Plot
+from hopsteer_sim.demo.records import Voice
 from hopsteer_sim.demo.stage import Stage
-from hopsteer_sim.demo.story import HOST_LOSS_RATE, LONGEST_SEARCH_S, LOSS_RATE
 from hopsteer_sim.scenario.workloads import CollectiveJob
 from hopsteer_sim.workloads.job import Job
 
@@ -39,16 +37,16 @@ class ServedStory:
         if not stage.jobs.running:
             return
         job = stage.jobs.running[0]
-        if path := max(stage.jobs.paths_of(job), key=len):
-            yield from self._lose_packets(job, path)
+        if (plot := Plot(stage, job)).has_path:
+            yield from self._lose_packets(job, plot)
 
-    def _lose_packets(self, job: Job, path: Sequence[int]) -> Iterator[None]:
+    def _lose_packets(self, job: Job, plot: Plot) -> Iterator[None]:
         stage = self._stage
-        if uplink := next(filter(stage.faults.joins_switches, path), None):
-            self._plant(uplink, LOSS_RATE)
-            yield from self._chapter(until=self._loss_is_located)
-        self._plant(path[-1], HOST_LOSS_RATE)
-        yield from self._chapter(until=lambda: bool(stage.isolations))
+        if plot.has_uplink:
+            self._say(f"{plot.spoil_uplink().description}.")
+            yield from self._chapter(until=plot.loss_is_located)
+        self._say(f"{plot.spoil_host_link().description}.")
+        yield from self._chapter(until=plot.host_is_isolated)
         can_share = (
             isinstance(job.settings, CollectiveJob) and len(stage.jobs.hosts_of(job)) >= _LEAST_HOSTS_TO_SHARE
         )
@@ -83,16 +81,9 @@ class ServedStory:
             rest = f" It has {count_of(len(found) - 1, 'more finding')} of congestion." * (len(found) > 1)
             self._stage.narrator.say(Voice.CONTROLLER, found[0] + rest)
 
-    def _plant(self, link: int, rate: float) -> None:
-        fault = self._stage.faults.plant(FaultRequest(kind=FaultKind.SILENT_LOSS, loss_rate=rate), link)
-        self._say(f"{fault.description}.")
-
-    def _loss_is_located(self) -> bool:
-        return any(f.cause is Cause.SILENT_LOSS and located_place(f) for f in self._stage.findings)
-
     def _share_out(self, ended: Job) -> None:
         stage, jobs = self._stage, self._stage.jobs
-        hosts, name = jobs.hosts_of(ended), "speech"
+        hosts, name = jobs.hosts_of(ended), NEW_JOB
         while name in {job.name for job in stage.simulation.jobs}:
             name += "2"
         try:

@@ -1,4 +1,4 @@
-"""What the story and the viewer can both do to a served simulation, and what is then told of it."""
+"""What the story and the viewer can both do to the simulation, and what is then told of it."""
 
 import time
 from collections import deque
@@ -48,15 +48,18 @@ class Stage:
     def now_s(self) -> float:
         return self.simulation.world.timeline.cluster_ns / SECOND_NS
 
-    def play(self, span_ns: int) -> None:
+    def play(self, span_ns: int) -> list[int]:
+        """Returns the times of the moves that agents made."""
         timeline, steerer = self.simulation.world.timeline, self.simulation.steerer
         end_ns = timeline.cluster_ns + span_ns
         timeline.after(span_ns, lambda: None)  # the engine runs on to the next timer
         while timeline.cluster_ns < end_ns:
             self.simulation.advance()
         self.jobs.tend()
-        self._untold_moves += len(steerer.moves_ns)
+        moves_ns = steerer.moves_ns.copy()
         steerer.moves_ns.clear()
+        self._untold_moves += len(moves_ns)
+        return moves_ns
 
     def switch_steering(self, *, is_on: bool) -> None:
         self.client.change_rules(add=[] if is_on else [_FREEZE], remove=[_FREEZE] if is_on else [])
