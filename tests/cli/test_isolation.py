@@ -180,6 +180,8 @@ def test_an_isolation_expires_in_the_controllers_name(controller):
         ("operator.token", "amend"),
         ("controller", "expire"),
     ]
+    for since, count in (("9999w", 3), ("yesterday 03:10", 3), ("2200-01-01", 0)):
+        assert len(audited(controller, "--subject", "gpu34", "--since", since)) == count
     with controller.client() as client:
         assert list(client.audit(page_size=2)) == list(client.audit())
         assert [record.subject for record in client.audit(actor="controller", page_size=1)] == ["gpu34"]

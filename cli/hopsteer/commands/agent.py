@@ -29,7 +29,7 @@ _SETTINGS_KEYS = {
     help="Shadow only logs its moves; canary makes those that a canary covers.",
 )
 @click.option("--canary-job", multiple=True, metavar="PATTERN", help="A job label to steer in canary mode.")
-@click.option("--name", show_default="the host name", help="This agent's name.")
+@click.option("--name", metavar="NAME", show_default="the host name", help="This agent's name.")
 @click.option("--interface", multiple=True, metavar="NAME", help="Capture only here; repeat for more.")
 @click.option("--address", multiple=True, metavar="IP", help="A NIC address of this host; repeat for more.")
 @click.option("--capture/--no-capture", default=None, help="Without it, the agent only steers from feedback.")

@@ -25,7 +25,7 @@ _state_dir_flag = click.option(
 @click.option(
     "--listen", multiple=True, metavar="IP:PORT", show_default="ports 4739 and 6343", help="Repeat for more."
 )
-@click.option("--name", show_default="the host name", help="This collector's name.")
+@click.option("--name", metavar="NAME", show_default="the host name", help="This collector's name.")
 @daemon_flags("collector")
 @_state_dir_flag
 @check_flag

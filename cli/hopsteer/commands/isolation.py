@@ -1,6 +1,7 @@
 """`isolate`, `release`, `isolations`, `reset-breaker` and `audit`."""
 
 import time
+from contextlib import suppress
 from itertools import islice
 
 import click
@@ -15,6 +16,14 @@ def duration(text: str) -> int:
     from hopsteer_runtime.moments import parse_duration_s
 
     return parse_duration_s(text)
+
+
+def _read_since_ns(text: str) -> int:
+    from hopsteer_runtime.moments import parse_moment_ns
+
+    with suppress(ValueError):  # a length of time may reach back before any date
+        return max(0, time.time_ns() - duration(text) * 10**9)
+    return parse_moment_ns(text, time.time_ns())
 
 
 _subject_argument = click.argument(
@@ -116,19 +125,26 @@ def reset_breaker(connection: Connection, reason: str, as_json: bool) -> None:
 @click.command(short_help="Show who changed what, and why.")
 @click.option("--subject", type=PATTERN, default="*", help="Only this node or link, or those like 'gpu1*'.")
 @click.option("--actor", type=PATTERN, default="*", help="Only this credential's acts, or 'controller'.")
-@click.option("--since", "since_s", type=duration, help="Only this far back, as in 12h.")
-@click.option("--limit", type=click.IntRange(1, 10_000_000), default=50, help="How many of the latest.")
+@click.option(
+    "--since",
+    "since_ns",
+    type=_read_since_ns,
+    metavar="TIME",
+    help="From this time, or for the last 2h, say.",
+)
+@click.option(
+    "--limit", type=click.IntRange(1, 10_000_000), metavar="N", default=50, help="How many of the latest."
+)
 @controller_flags
 @json_flag
 def audit(
-    connection: Connection, subject: str, actor: str, since_s: int | None, limit: int, as_json: bool
+    connection: Connection, subject: str, actor: str, since_ns: int | None, limit: int, as_json: bool
 ) -> None:
     """Show the audit log: isolations, releases, refusals, the breaker, rules and credentials."""
     from hopsteer.views.audit import show_audit
 
-    since_ns = max(0, time.time_ns() - since_s * 10**9) if since_s else 0
     with connection.open() as client:
-        found = client.audit(subject=subject, actor=actor, since_ns=since_ns, page_size=limit + 1)
+        found = client.audit(subject=subject, actor=actor, since_ns=since_ns or 0, page_size=limit + 1)
         records = list(islice(found, limit + 1))
     show_audit(records[:limit], has_more=len(records) > limit, as_json=as_json)
 

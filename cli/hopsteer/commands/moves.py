@@ -17,7 +17,13 @@ if TYPE_CHECKING:
 @click.option("--host", type=PATTERN, default="*", help="Only this agent's, or those like 'gpu1*'.")
 @click.option("--job", type=PATTERN, default="*", help="Only QPs with this job label.")
 @click.option("--all", "with_declined", is_flag=True, help="Also the decisions not to move.")
-@click.option("--limit", type=click.IntRange(1, MAX_LISTED_MOVES), default=20, help="How many of the latest.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, MAX_LISTED_MOVES),
+    metavar="N",
+    default=20,
+    help="How many of the latest.",
+)
 @local_flags
 @controller_flags
 @json_flag

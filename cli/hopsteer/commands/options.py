@@ -28,6 +28,9 @@ run_dir_flag = click.option(
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 all_flag = click.option("--all", "show_all", is_flag=True, help="List every row, and not only the worst.")
 config_flag = click.option("--config", type=PATH, metavar="FILE", help="A TOML file. Flags win over it.")
+output_flag = click.option(
+    "-o", "--output", type=PATH, metavar="FILE", show_default="standard output", help="Where to."
+)
 check_flag = click.option("--check", is_flag=True, help="Print the settings that would be used, and exit.")
 topology_flag = click.option("--topology", type=PATH, metavar="FILE", help="Gives links their names.")
 ca_file_flag = click.option("--ca-file", type=PATH, metavar="FILE", help="The CA that signed the controller.")

@@ -10,14 +10,13 @@ from click.core import ParameterSource
 
 from hopsteer.commands.connection import Connection, controller_flags
 from hopsteer.commands.options import PATH, json_flag, one_of
+from hopsteer.commands.placement_flags import COUNT, dry_run_flag, pattern_flag, prefer_flag
 from hopsteer.commands.subjects import blaming_input
 from hopsteer_proto.placements import FreeGpus, Pattern, Placement, PlacementRequest
 from hopsteer_runtime.errors import BadInputError, HopsteerError
 
 if TYPE_CHECKING:
     from hopsteer_proto.client import Client
-
-_COUNT = click.IntRange(min=1, max=2**31)
 
 
 def _read_free_gpus(
@@ -33,9 +32,9 @@ def _read_free_gpus(
 
 
 @click.command(short_help="Choose the nodes, rank order, GPUs and NICs for a job.")
-@click.option("--nodes", "-N", type=_COUNT, metavar="N", help="How many nodes.")
-@click.option("--gpus", type=_COUNT, metavar="N", help="How many GPUs in all.")
-@click.option("--gpus-per-node", type=_COUNT, metavar="N", help="How many GPUs on each node.")
+@click.option("--nodes", "-N", type=COUNT, metavar="N", help="How many nodes.")
+@click.option("--gpus", type=COUNT, metavar="N", help="How many GPUs in all.")
+@click.option("--gpus-per-node", type=COUNT, metavar="N", help="How many GPUs on each node.")
 @click.option(
     "--free", metavar="HOSTLIST", show_default="all, the idle first", help="The nodes to choose from."
 )
@@ -48,22 +47,15 @@ def _read_free_gpus(
 )
 @click.option("--exclude", metavar="HOSTLIST", help="Nodes not to choose.")
 @click.option("--include", metavar="HOSTLIST", help="Nodes that the job already has.")
-@click.option(
-    "--pattern",
-    type=one_of(*(pattern.value for pattern in Pattern if pattern is not Pattern.UNKNOWN)),
-    default=Pattern.RING_ALL_REDUCE.value,
-    help="The job's main collective.",
-)
+@pattern_flag
 @click.option(
     "--require", default="", show_default=False, metavar="TIER", help="Stay in one leaf or pod, or fail."
 )
-@click.option(
-    "--prefer", default="", show_default=False, metavar="TIER", help="Stay in one, if any has room."
-)
+@prefer_flag
 @click.option(
     "--job", default="", show_default=False, metavar="NAME", help="Asking again for it replaces this."
 )
-@click.option("--dry-run", is_flag=True, help="Later placements will not count this one.")
+@dry_run_flag
 @click.option("--cancel", metavar="JOB", help="Stop counting an earlier placement, and place nothing.")
 @click.option(
     "--topology", type=PATH, multiple=True, metavar="FILE", help="Use this file, and no controller."

@@ -1,4 +1,4 @@
-"""`slurm run`, `slurm place`, `slurm topology` and `schedulers`."""
+"""`slurm run`, `slurm place` and `slurm topology`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -8,11 +8,10 @@ import click
 
 from hopsteer.commands.adapters import adapter_connection, adapter_flags, run_adapter
 from hopsteer.commands.connection import Connection, controller_flags
-from hopsteer.commands.options import PATH, json_flag, one_of
-from hopsteer.commands.subjects import blaming_input
-from hopsteer.views.output import print_json, warn
-from hopsteer_proto.placements import Pattern
-from hopsteer_runtime.errors import BadInputError, HopsteerError
+from hopsteer.commands.options import PATH, json_flag, one_of, output_flag
+from hopsteer.commands.placement_flags import COUNT, dry_run_flag, pattern_flag, prefer_flag
+from hopsteer.views.output import one_line, print_json, warn, write_text
+from hopsteer_runtime.errors import HopsteerError
 
 if TYPE_CHECKING:
     from hopsteer_controller.schedulers.slurm.commands import Commands
@@ -54,24 +53,17 @@ def run(
 
 
 @slurm.command(short_help="Print sbatch's --nodelist flag for the best idle nodes.")
-@click.option(
-    "--nodes", "-N", "count", type=click.IntRange(1, 2**31), required=True, metavar="N", help="How many."
-)
+@click.option("--nodes", "-N", "count", type=COUNT, required=True, metavar="N", help="How many.")
 @click.option("--partition", "-p", metavar="NAMES", show_default="Slurm's default", help="As for sbatch.")
 @click.option("--constraint", "-C", metavar="FEATURES", help="As for sbatch, with &, | and parentheses.")
 @click.option("--gpus-per-node", metavar="[TYPE:]N", help="As for sbatch.")
 @click.option("--exclude", "-x", metavar="HOSTLIST", help="As for sbatch.")
-@click.option(
-    "--pattern",
-    type=one_of(*(pattern.value for pattern in Pattern if pattern is not Pattern.UNKNOWN)),
-    default=Pattern.RING_ALL_REDUCE.value,
-    help="The job's main collective.",
-)
+@pattern_flag
 @click.option("--require", metavar="TIER", help="Stay in one leaf or pod. It implies --strict.")
-@click.option("--prefer", metavar="TIER", help="Stay in one, if any has room.")
+@prefer_flag
 @click.option("--hostlist", "is_bare", is_flag=True, help="Print the nodes alone, and not a flag.")
 @click.option("--strict", is_flag=True, help="Exit with status 1 if there is no advice.")
-@click.option("--dry-run", is_flag=True, help="Later placements will not count this one.")
+@dry_run_flag
 @_bin_dir_flag
 @controller_flags
 @json_flag
@@ -94,7 +86,6 @@ def place(
     """
     import re
 
-    from hopsteer.views.audit import one_line
     from hopsteer.views.placement import show_placement
     from hopsteer_controller.schedulers.slurm.commands import Commands
     from hopsteer_controller.schedulers.slurm.needs import Needs, advise, meets
@@ -140,7 +131,7 @@ def place(
     help="For topology/tree, for topology/block, or as topology.yaml.",
 )
 @click.option("--all-hosts", is_flag=True, help="Write every host as the controller names it, with no sinfo.")
-@click.option("-o", "--output", type=PATH, metavar="FILE", show_default="standard output", help="Where to.")
+@output_flag
 @_bin_dir_flag
 @controller_flags
 def topology(
@@ -151,7 +142,6 @@ def topology(
     For a file and no controller, use `hopsteer topology convert --to slurm`.
     """
     from hopsteer_controller.schedulers.slurm.commands import Commands
-    from hopsteer_runtime.output_file import open_output
     from hopsteer_topology import TopologyError, slurm_export
     from hopsteer_topology.domains import Domain
 
@@ -170,11 +160,7 @@ def topology(
         text = "".join(writers[form](domains))
     except TopologyError as error:
         raise HopsteerError(str(error)) from None
-    if output is None:
-        print(text, end="")
-        return
-    with open_output(output) as stream:
-        stream.write(text.encode())
+    write_text([text], output)
 
 
 def _for_slurm(domains: "list[Domain]", commands: "Commands", *, is_tree: bool) -> "list[Domain]":
@@ -195,20 +181,3 @@ def _for_slurm(domains: "list[Domain]", commands: "Commands", *, is_tree: bool) 
     fate = "are put on a switch of their own" if is_tree else "are left out"
     warn(f"these nodes are not in the controller's topology, and {fate}: {compress_hostlist(unplaced):.300}")
     return with_unplaced(domains, unplaced) if is_tree else domains
-
-
-@click.command(short_help="Show whether Slurm and Kubernetes obeyed.")
-@click.option("--forget", metavar="NAME", help="Stop waiting for an adapter that has been retired.")
-@controller_flags
-@json_flag
-def schedulers(connection: Connection, forget: str | None, as_json: bool) -> None:
-    """Show each scheduler's adapter, and whether the scheduler has obeyed each isolation and release."""
-    from hopsteer.views.schedulers import show_schedulers
-
-    if forget == "":
-        raise BadInputError("--forget needs an adapter's name")
-    with connection.open() as client, blaming_input():
-        show_schedulers(client.forget_scheduler(forget) if forget else client.schedulers(), as_json=as_json)
-
-
-COMMANDS = [slurm, schedulers]

@@ -1,23 +1,20 @@
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from hopsteer.commands.options import PATH, json_flag, one_of, set_flag
+from hopsteer.commands.options import PATH, json_flag, one_of, output_flag, set_flag
 from hopsteer.commands.topology_host import host
 from hopsteer.commands.topology_live import live
-from hopsteer.views.output import print_json, warn
+from hopsteer.views.output import print_json, warn, write_text
 from hopsteer_runtime.errors import BadInputError, HopsteerError
 
 if TYPE_CHECKING:
     from hopsteer_topology.host import HostTopology
     from hopsteer_topology.importers import Imported
 
-_output_flag = click.option(
-    "-o", "--output", type=PATH, metavar="FILE", show_default="standard output", help="Where to."
-)
 _all_flag = click.option("--all", "show_all", is_flag=True, help="Cut no list short.")
 
 
@@ -85,7 +82,7 @@ def show(
     default="hopsteer",
     help="The format to write.",
 )
-@_output_flag
+@output_flag
 @json_flag
 def convert(files: tuple[Path, ...], target: str, output: Path | None, as_json: bool, **options: Any) -> None:
     """Write FILE as Hopsteer's own file, as DOT, or for Slurm."""
@@ -104,7 +101,7 @@ def convert(files: tuple[Path, ...], target: str, output: Path | None, as_json: 
     for loss in losses:
         warn(loss)
     if output or not as_json:
-        _write([text], output)
+        write_text([text], output)
     if as_json:
         notes = [*imported.notes, *losses]
         print_json(
@@ -147,13 +144,13 @@ def check(files: tuple[Path, ...], strict: bool, show_all: bool, as_json: bool, 
 @topology.command(short_help="Write a scenario's fabric as a topology file.")
 @click.argument("scenario")
 @set_flag()
-@_output_flag
+@output_flag
 def generate(scenario: str, changes: dict[str, object], output: Path | None) -> None:
     """Write the fabric of SCENARIO, which is a TOML file or a name from `hopsteer sim list`."""
     from hopsteer_sim.scenario.scenario import load_scenario
     from hopsteer_topology import format_topology
 
-    _write(format_topology(load_scenario(scenario, changes).build_fabric()), output)
+    write_text(format_topology(load_scenario(scenario, changes).build_fabric()), output)
 
 
 def _load(files: tuple[Path, ...], options: dict[str, Any]) -> "Imported | HostTopology":
@@ -173,13 +170,3 @@ def _load(files: tuple[Path, ...], options: dict[str, Any]) -> "Imported | HostT
     for note in imported.notes:
         warn(note)
     return imported
-
-
-def _write(pieces: Iterable[str], output: Path | None) -> None:
-    from hopsteer_runtime.output_file import open_output
-
-    if output is None:
-        sys.stdout.writelines(pieces)
-        return
-    with open_output(output) as stream:
-        stream.writelines(piece.encode() for piece in pieces)

@@ -3,16 +3,11 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from hopsteer.views.output import print_json
+from hopsteer.views.output import one_line, print_json
 from hopsteer.views.tables import make_console, print_table
 from hopsteer_proto.isolations import AuditRecord
 from hopsteer_proto.json_form import to_json
 from hopsteer_runtime.units import SECOND_NS
-
-
-def one_line(text: str) -> str:
-    """Spells out newlines and escape codes, so that no text can forge a row or drive a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def local_time(time_ns: int) -> str:

@@ -5,7 +5,8 @@ from typing import Any
 
 from rich.text import Text
 
-from hopsteer.views.host_ports import counts_text, printable
+from hopsteer.views.host_ports import counts_text
+from hopsteer.views.output import one_line
 from hopsteer.views.screen import wrapped
 from hopsteer.views.tables import make_console
 from hopsteer_runtime.units import format_rate
@@ -15,7 +16,7 @@ _LABEL_WIDTH, _ANSWER_WIDTH = 17, 10
 
 
 def _rows(label: str, answer: str, text: str, width: int, style: str = "") -> Iterator[Text]:
-    for row in wrapped(printable(text), max(20, width - _LABEL_WIDTH - _ANSWER_WIDTH)):
+    for row in wrapped(one_line(text), max(20, width - _LABEL_WIDTH - _ANSWER_WIDTH)):
         shown = (answer.ljust(_ANSWER_WIDTH), _STYLES.get(answer, ""))
         yield Text.assemble(f"  {label}".ljust(_LABEL_WIDTH), shown, (row, style))
         label = answer = ""
@@ -48,9 +49,9 @@ def print_report(report: Mapping[str, Any]) -> None:
     rows = [Text("Host", "bold"), *_check_rows(report["checks"], told, console.width)]
     for device in report["devices"]:
         if not device["ports"]:
-            rows += [Text(), Text(printable(f"{device['name']}  no ports can be read"), "bold")]
+            rows += [Text(), Text(one_line(f"{device['name']}  no ports can be read"), "bold")]
         for port in device["ports"]:
-            rows += [Text(), Text(printable(_heading(device, port)), "bold")]
+            rows += [Text(), Text(one_line(_heading(device, port)), "bold")]
             rows += _check_rows(port["checks"], told, console.width)
             if counted := counts_text(port["totals"]):
                 rows += _rows("Counted so far", "", counted, console.width)

@@ -6,6 +6,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from hopsteer.views.output import one_line
 from hopsteer.views.tables import Cell, print_table
 from hopsteer_proto.defaults import NO_TELEMETRY_ADVICE
 from hopsteer_runtime.units import format_duration
@@ -19,11 +20,6 @@ _COLUMNS = {
 }
 _ACRONYMS = {"naks": "NAKs", "cnps": "CNPs", "ecn": "ECN", "crc": "CRC"}
 _MAX_ROWS = 10
-
-
-def printable(text: str) -> str:
-    """A process chooses its own name, and a copied tree may hold anything."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def counts_text(totals: Mapping[str, int | None]) -> str:
@@ -44,25 +40,23 @@ def _state(port: Mapping[str, Any]) -> Text:
     if port["unreadable"]:
         troubles.append(f"cannot read {', '.join(port['unreadable'])}")
     if troubles:
-        return Text(printable("; ".join(troubles)), "red" if port["symptoms"] else "yellow")
+        return Text(one_line("; ".join(troubles)), "red" if port["symptoms"] else "yellow")
     if not port["lately"]:
         age = f" for {port['age_ms'] // 1000} s" if (port["age_ms"] or 0) > 10_000 else ""
         return Text(f"no counters{age}", "yellow")
-    return (
-        Text("no symptoms", "green") if port["state"] == "ACTIVE" else Text(printable(port["state"] or "-"))
-    )
+    return Text("no symptoms", "green") if port["state"] == "ACTIVE" else Text(one_line(port["state"] or "-"))
 
 
 def _port_row(port: Mapping[str, Any]) -> list[Cell]:
     counts = (port["lately"].get(meaning) for meaning in _COLUMNS.values())
     figures = ["-" if count is None else f"{count:,}" for count in counts]
-    return [printable(port["name"]), ", ".join(port["addresses"]) or "-", *figures, _state(port)]
+    return [one_line(port["name"]), ", ".join(port["addresses"]) or "-", *figures, _state(port)]
 
 
 def _found_row(found: Mapping[str, Any]) -> list[Cell]:
     process = " ".join(str(part) for part in (found["pid"], found["command"]) if part)
     cells = (found["port"], f"{found['count']:,}", process, found["job"] or found["pod"])
-    return [printable(cell or "-") for cell in (*cells, found["not_steerable_because"])]
+    return [one_line(cell or "-") for cell in (*cells, found["not_steerable_because"])]
 
 
 def print_host(console: Console, host: Mapping[str, Any], *, show_all: bool) -> None:
@@ -72,7 +66,7 @@ def print_host(console: Console, host: Mapping[str, Any], *, show_all: bool) -> 
             console.print(NO_TELEMETRY_ADVICE)
         console.print()
     if host["discovery_problem"]:
-        console.print(printable(f"The kernel's QPs cannot be listed: {host['discovery_problem']}") + "\n")
+        console.print(one_line(f"The kernel's QPs cannot be listed: {host['discovery_problem']}") + "\n")
     if found := host["unregistered"]:
         shown = found if show_all else found[:_MAX_ROWS]
         print_table(console, ("Port", ">QPs", "Process", "Job", "Not steerable"), map(_found_row, shown))

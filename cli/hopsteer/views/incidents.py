@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from hopsteer.views.audit import one_line
 from hopsteer.views.findings_text import confidence_text, queue_pairs_hit
-from hopsteer.views.output import print_json
+from hopsteer.views.output import one_line, print_json
 from hopsteer.views.screen import Line, clock, length, listed, print_rows, rows_of, wrapped
 from hopsteer.views.tables import Cell, make_console, print_table
 from hopsteer_proto.incident_text import cause_of, is_in_doubt, place_of, places_of

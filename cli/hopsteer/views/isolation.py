@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from hopsteer.views.audit import local_time, one_line
-from hopsteer.views.output import print_json
+from hopsteer.views.audit import local_time
+from hopsteer.views.output import one_line, print_json
 from hopsteer.views.schedulers import print_obedience
 from hopsteer.views.tables import Cell, make_console, print_table
 from hopsteer_proto.isolations import (

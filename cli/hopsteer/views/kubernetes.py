@@ -4,8 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from hopsteer.views.audit import one_line
-from hopsteer.views.output import print_json
+from hopsteer.views.output import one_line, print_json
 
 
 def print_objects(objects: list[dict[str, Any]], *, as_json: bool) -> None:

@@ -10,9 +10,8 @@ from rich.live import Live
 from rich.text import Text
 
 from hopsteer.views import links as view
-from hopsteer.views.audit import one_line
 from hopsteer.views.incidents import style_of, summary_text
-from hopsteer.views.output import warn
+from hopsteer.views.output import one_line, warn
 from hopsteer.views.screen import clock
 from hopsteer.views.tables import make_console
 from hopsteer_proto.client import Client, ControllerError

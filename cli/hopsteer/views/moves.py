@@ -5,8 +5,7 @@ from datetime import datetime
 
 from rich.text import Text
 
-from hopsteer.views.audit import one_line
-from hopsteer.views.output import print_json
+from hopsteer.views.output import one_line, print_json
 from hopsteer.views.paths import format_path
 from hopsteer.views.tables import make_console
 from hopsteer_proto.move_text import describe_evidence, evidence_json, move_json

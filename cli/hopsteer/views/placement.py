@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from hopsteer.views.audit import one_line
-from hopsteer.views.output import print_json, warn
+from hopsteer.views.output import one_line, print_json, warn
 from hopsteer.views.screen import Line, clock, print_rows, rows_of
 from hopsteer.views.tables import make_console, print_table
 from hopsteer_proto.json_form import to_json

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 from rich.text import Text
 
-from hopsteer.views.audit import one_line
-from hopsteer.views.output import print_json, warn
+from hopsteer.views.output import one_line, print_json, warn
 from hopsteer.views.screen import Line, length
 from hopsteer.views.tables import Cell, make_console, print_table
 from hopsteer_proto.json_form import to_json

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.text import Text
 
-from hopsteer.views.audit import one_line
+from hopsteer.views.output import one_line
 from hopsteer_proto.insight import Concern
 from hopsteer_runtime.units import SECOND_NS
 
