@@ -6,7 +6,6 @@ from hopsteer_controller.fleet import Fleet, Member
 from hopsteer_proto.collectors import CollectorHealth, CollectorStatus
 from hopsteer_runtime.bounded import LruTable
 from hopsteer_runtime.units import SECOND_NS
-from hopsteer_telemetry import QpSummary
 
 _GONE_SHOWN_FOR_NS = 86_400 * SECOND_NS
 _MAX_ADDRESSES = 262_144
@@ -18,8 +17,8 @@ class Collectors:
         self._agents = agents
         self._receivers: LruTable[str, bool] = LruTable(_MAX_ADDRESSES)
 
-    def note_rows(self, summaries: Iterable[QpSummary]) -> None:
-        for address in {summary.qp.dst for summary in summaries if summary.lost is None}:
+    def note_receivers(self, addresses: Iterable[str]) -> None:
+        for address in addresses:
             self._receivers.touch(address, lambda _: True)
 
     def is_seen_in_exports(self, address: str) -> bool:

@@ -2,34 +2,13 @@
 
 from collections.abc import Sequence
 
-from hopsteer_proto.rows import HOP_FIELDS, MAX_HOPS, NOT_SUPPLIED, ROW_FIELDS, from_row, to_row
+from hopsteer_proto.rows import HOP_COLUMNS, OLDEST_ROW_MS, RANGES, ROW_FIELDS, from_row, to_row
+from hopsteer_proto.rows import MAX_REPORT_ROWS as MAX_REPORT_ROWS
+from hopsteer_proto.rows import MalformedReportError as MalformedReportError
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.addresses import canonical_ip
 from hopsteer_runtime.units import MS_NS
 from hopsteer_telemetry import QpSummary
-
-MAX_REPORT_ROWS = 2048
-
-# Far above any real figure, and low enough that the controller's sums still fit the contract.
-_LARGEST = 1 << 48
-_OLDEST_ROW_MS = 10_000
-_HOP_COLUMNS = tuple(f"hop_{name}" for name in HOP_FIELDS)
-_RANGES = {
-    **dict.fromkeys(ROW_FIELDS, (0, _LARGEST)),
-    **dict.fromkeys((*_HOP_COLUMNS, "path_id"), (NOT_SUPPLIED, _LARGEST)),
-    **dict.fromkeys(("lost", "reordered"), (-_LARGEST, _LARGEST)),
-    **dict.fromkeys(("hop_ingress_port", "hop_egress_port", "peer_qp"), (NOT_SUPPLIED, (1 << 32) - 1)),
-    **dict.fromkeys(("hop_max_delay_ns", "hop_mean_delay_ns"), (NOT_SUPPLIED, (1 << 63) - 1)),
-    "hop_switch_id": (NOT_SUPPLIED, (1 << 56) - 1),
-    "dest_qp": (0, (1 << 24) - 1),
-    "udp_sport": (0, 65_535),
-    "hops": (0, MAX_HOPS),
-    "ended_ms_ago": (0, _OLDEST_ROW_MS),
-}
-
-
-class MalformedReportError(ValueError):
-    """The agent's fault: its columns do not describe summaries."""
 
 
 def to_columns(summaries: Sequence[QpSummary], *, sealed_ns: int | None = None) -> pb.SummaryColumns:
@@ -50,8 +29,8 @@ def to_columns(summaries: Sequence[QpSummary], *, sealed_ns: int | None = None) 
     if sealed_ns is not None:
         # The capture's clock can be set at any time, so an age is held to what a summary can really have.
         ages_ms = [(sealed_ns - summary.last_ns) // MS_NS for summary in summaries]
-        columns.ended_ms_ago.extend([age_ms if 0 <= age_ms <= _OLDEST_ROW_MS else 0 for age_ms in ages_ms])
-    for names, values in ((ROW_FIELDS, rows), (_HOP_COLUMNS, hops)):
+        columns.ended_ms_ago.extend([age_ms if 0 <= age_ms <= OLDEST_ROW_MS else 0 for age_ms in ages_ms])
+    for names, values in ((ROW_FIELDS, rows), (HOP_COLUMNS, hops)):
         for offset, name in enumerate(names):
             getattr(columns, name).extend(values[offset :: len(names)])
     return columns
@@ -67,7 +46,7 @@ def from_columns(columns: pb.SummaryColumns, *, end_ns: int) -> list[QpSummary]:
         addresses = [canonical_ip(address) for address in columns.addresses]
     except ValueError as error:
         raise MalformedReportError(f"addresses: {error}") from None
-    ranges = _RANGES | dict.fromkeys(("src", "dst"), (0, len(addresses) - 1))
+    ranges = RANGES | dict.fromkeys(("src", "dst"), (0, len(addresses) - 1))
 
     def read(name: str, length: int) -> list[int]:
         values, (lowest, highest) = getattr(columns, name)[:], ranges[name]
@@ -79,7 +58,7 @@ def from_columns(columns: pb.SummaryColumns, *, end_ns: int) -> list[QpSummary]:
 
     hop_counts = read("hops", count)
     rows = zip(*[read(name, count) for name in ROW_FIELDS], strict=True)
-    hops = zip(*[read(name, sum(hop_counts)) for name in _HOP_COLUMNS], strict=True)
+    hops = zip(*[read(name, sum(hop_counts)) for name in HOP_COLUMNS], strict=True)
     ages_ms = read("ended_ms_ago", count) if columns.ended_ms_ago else [0] * count
     summaries = []
     for src, dst, hop_count, age_ms, row in zip(

@@ -14,8 +14,32 @@ ROW_FIELDS = (
 HOP_FIELDS = HopSummary._fields
 NOT_SUPPLIED = -1
 MAX_HOPS = 64
+MAX_REPORT_ROWS = 2048
+OLDEST_ROW_MS = 10_000
+HOP_COLUMNS = tuple(f"hop_{name}" for name in HOP_FIELDS)
 
-_CURRENT, _PATH_COMPLETE, _ECHOED, _LOSS_KNOWN = 1, 2, 4, 8
+# Far above any real figure, and low enough that the controller's sums still fit the contract.
+_LARGEST = 1 << 48
+# What a report's columns may hold.
+RANGES = {
+    **dict.fromkeys(ROW_FIELDS, (0, _LARGEST)),
+    **dict.fromkeys((*HOP_COLUMNS, "path_id"), (NOT_SUPPLIED, _LARGEST)),
+    **dict.fromkeys(("lost", "reordered"), (-_LARGEST, _LARGEST)),
+    **dict.fromkeys(("hop_ingress_port", "hop_egress_port", "peer_qp"), (NOT_SUPPLIED, (1 << 32) - 1)),
+    **dict.fromkeys(("hop_max_delay_ns", "hop_mean_delay_ns"), (NOT_SUPPLIED, (1 << 63) - 1)),
+    "hop_switch_id": (NOT_SUPPLIED, (1 << 56) - 1),
+    "dest_qp": (0, (1 << 24) - 1),
+    "udp_sport": (0, 65_535),
+    "hops": (0, MAX_HOPS),
+    "ended_ms_ago": (0, OLDEST_ROW_MS),
+}
+# Five times what 2,048 QPs send at 400 Gb/s between two reports. Far more would swamp the diagnosis's sums.
+MAX_PACKETS_PER_MESSAGE = 1 << 36
+PACKET_COLUMNS = ("packets", "requests", "psn_advance", "lost", "gaps", "samples")
+# A receiver forgets a QP that is idle for half of this, so only a step of its clock gives a longer span.
+LONGEST_SPAN_NS = 60_000_000_000
+
+_CURRENT, _PATH_COMPLETE, _ECHOED, LOSS_KNOWN = 1, 2, 4, 8
 _FORMATS = (None, "ifa", "ioam", "hpcc")
 _FORMAT_FLAGS = {name: code << 4 for code, name in enumerate(_FORMATS)}
 # The flags' upper half holds `sending_bps` as a logarithm, where a reader that predates it does not look.
@@ -27,9 +51,13 @@ _read_counts = attrgetter(*ROW_FIELDS[4:_OPTIONAL_AT])
 _make = tuple.__new__
 
 
+class MalformedReportError(ValueError):
+    """The agent's fault: its columns do not describe summaries."""
+
+
 def to_row(summary: QpSummary) -> list[int]:
     """The values of ROW_FIELDS, then those of HOP_FIELDS for each hop. Times become a span: clocks differ."""
-    flags = _FORMAT_FLAGS[summary.hop_format] | _LOSS_KNOWN * (summary.lost is not None)
+    flags = _FORMAT_FLAGS[summary.hop_format] | LOSS_KNOWN * (summary.lost is not None)
     flags |= _CURRENT * summary.current | _PATH_COMPLETE * summary.path_complete | _ECHOED * summary.echoed
     if summary.sending_bps and summary.sending_bps > 1:
         flags |= min(round(log2(summary.sending_bps) * _SENDING_STEPS), 0xFFFF) << _SENDING_SHIFT
@@ -47,7 +75,7 @@ def from_row(src: str, dst: str, row: Sequence[int], *, end_ns: int) -> QpSummar
     """Rebuilds a summary that ends at `end_ns` by the reader's clock."""
     dest_qp, udp_sport, flags, span_ns = row[:4]
     counts: list[int | None] = list(row[4:_OPTIONAL_AT])
-    if not flags & _LOSS_KNOWN:
+    if not flags & LOSS_KNOWN:
         counts[_LOST_AT - 4] = None
     optional = [None if value < 0 else value for value in row[_OPTIONAL_AT:]]
     width = len(HOP_FIELDS)

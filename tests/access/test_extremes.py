@@ -9,7 +9,6 @@ from random import Random
 
 import pytest
 
-from hopsteer_controller.access.intake import MAX_PACKETS_PER_MESSAGE
 from hopsteer_controller.planning.planner import Planner
 from hopsteer_controller.server import planning_worker as worker
 from hopsteer_controller.server.access import Caller, Role
@@ -21,7 +20,7 @@ from hopsteer_controller.service.catalogue import OPERATIONS
 from hopsteer_proto.contract import RPCS
 from hopsteer_proto.json_form import to_json
 from hopsteer_proto.mapping import from_message, to_message
-from hopsteer_proto.rows import HOP_FIELDS, ROW_FIELDS
+from hopsteer_proto.rows import HOP_FIELDS, MAX_PACKETS_PER_MESSAGE, ROW_FIELDS
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import SECOND_NS
 from tests.support.cabled_fleet import address, link_names

@@ -3,47 +3,55 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from typing import NamedTuple
 
 from hopsteer_proto.collectors import MAX_NAMED_EXPORTERS, CollectorHealth
 from hopsteer_proto.columns import MalformedReportError
+from hopsteer_proto.export_messages import read_drops, read_samples
 from hopsteer_proto.inquiry import MAX_NEWS_ITEMS, MAX_SHARING_PATHS, HostNews, PathUse
 from hopsteer_proto.mapping import from_message
 from hopsteer_proto.messages import move_from_message
 from hopsteer_proto.records import Move
-from hopsteer_proto.rows import MAX_HOPS
+from hopsteer_proto.rows import LONGEST_SPAN_NS, LOSS_KNOWN, MAX_HOPS, MAX_PACKETS_PER_MESSAGE, PACKET_COLUMNS
 from hopsteer_proto.v1 import controller_pb2 as pb
-from hopsteer_runtime.addresses import is_canonical_ip
-from hopsteer_runtime.units import SECOND_NS
-from hopsteer_telemetry import QpSummary
+from hopsteer_runtime.addresses import canonical_ip, is_canonical_ip
+from hopsteer_telemetry import DropReport, SampledHop
 
 IsOwn = Callable[[str], bool]
 
 # A real move takes a fifth of this. It keeps the longest list of them within one gRPC message.
 _MAX_MOVE_BYTES = 1500
 _MAX_TEXT_LENGTH = 256
-# A receiver forgets a QP that is idle for half of this, so only a step of its clock gives a longer span.
-_LONGEST_SPAN_NS = 60 * SECOND_NS
 # Far above any real rate, and low enough that sums of them stay finite.
 LARGEST_FIGURE = 1e18
-# Five times what 2,048 QPs send at 400 Gb/s between two reports. Far more would swamp the diagnosis's sums.
-MAX_PACKETS_PER_MESSAGE = 1 << 36
-_PACKET_COLUMNS = ("packets", "requests", "psn_advance", "lost", "gaps", "samples")
 _LONGEST_AGE_NS = 1 << 56
 _MAX_SWITCH_ID = (1 << 56) - 1
 
 _is_canonical = lru_cache(maxsize=1 << 17)(is_canonical_ip)
 
 
-def own_rows(summaries: list[QpSummary], *, owns: IsOwn, speaks_for: IsOwn) -> list[QpSummary]:
-    """The rows that it received, and those that it sent, which its counters or echoed ACKs describe."""
-    foreign = {dst for dst in {summary.qp.dst for summary in summaries} if not speaks_for(dst)}
-    if not foreign:
-        return summaries
-    return [summary for summary in summaries if summary.qp.dst not in foreign or owns(summary.qp.src)]
+class Exports(NamedTuple):
+    health: CollectorHealth
+    samples: list[SampledHop]
+    drops: list[DropReport]
+
+
+def checked_exports(report: pb.Report, *, sealed_ns: int) -> Exports:
+    """What a collector adds to a report. The triage checks the rest."""
+    health, sampled = checked_health(report.collector), report.sampled_hops.summaries
+    check_packet_counts(sampled)
+    forget_absurd_spans(sampled)
+    return Exports(health, read_samples(report, sealed_ns=sealed_ns), read_drops(report, sealed_ns=sealed_ns))
+
+
+def sampled_receivers(columns: pb.SummaryColumns, speaks_for: IsOwn) -> list[str]:
+    """Those of the rows whose loss is not known. The columns must have been checked."""
+    indexes = {dst for dst, flags in zip(columns.dst, columns.flags, strict=True) if not flags & LOSS_KNOWN}
+    return list(filter(speaks_for, (canonical_ip(columns.addresses[index]) for index in indexes)))
 
 
 def check_packet_counts(columns: pb.SummaryColumns) -> None:
-    for name in _PACKET_COLUMNS:
+    for name in PACKET_COLUMNS:
         if sum(map(abs, getattr(columns, name)[:])) > MAX_PACKETS_PER_MESSAGE:
             raise MalformedReportError(f"{name} adds up to more than {MAX_PACKETS_PER_MESSAGE:,}")
 
@@ -51,10 +59,10 @@ def check_packet_counts(columns: pb.SummaryColumns) -> None:
 def forget_absurd_spans(columns: pb.SummaryColumns) -> int:
     """Returns how many. Those rows keep their counts, but give no rate and date nothing back."""
     spans_ns = columns.span_ns[:]
-    if max(spans_ns, default=0) <= _LONGEST_SPAN_NS:
+    if max(spans_ns, default=0) <= LONGEST_SPAN_NS:
         return 0
-    columns.span_ns[:] = [0 if span_ns > _LONGEST_SPAN_NS else span_ns for span_ns in spans_ns]
-    return sum(span_ns > _LONGEST_SPAN_NS for span_ns in spans_ns)
+    columns.span_ns[:] = [0 if span_ns > LONGEST_SPAN_NS else span_ns for span_ns in spans_ns]
+    return sum(span_ns > LONGEST_SPAN_NS for span_ns in spans_ns)
 
 
 def checked_health(message: pb.CollectorHealth) -> CollectorHealth:

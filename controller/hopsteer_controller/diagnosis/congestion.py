@@ -17,6 +17,7 @@ from hopsteer_runtime.units import MS_NS, SECOND_NS
 from hopsteer_telemetry import Link
 
 _ONSET_ERROR_NS = 250 * MS_NS
+_WATCHED_NS = 3 * SECOND_NS
 _MIN_SAMPLES = 3
 _MIN_OVERFLOW_GAPS = 3
 _MAX_ENDED = 1000
@@ -116,6 +117,8 @@ class CongestionTracker:
             parallel = {*loads, *self._links.alternatives(next(iter(loads)), group)} if group else ()
             used = (period.links[link] for link in parallel if link in period.links)
             senders = len({qp.src for load in used for qp in load.rates_bps})
+            if period.background:  # it cannot tell which QPs have one sender
+                senders = max(senders, sum(period.background(link)[0] for link in parallel))
             if (
                 self._is_live
                 and full
@@ -169,6 +172,10 @@ class CongestionTracker:
             and (load.max_queue_bytes or 0) >= _DEEP_FACTOR * self._queue_bytes
             and load.queued_ns >= max(_LEAST_QUEUED_NS, _LEAST_QUEUED_SHARE * span_ns)
         )
+
+    def watched(self, now_ns: int) -> list[Link]:
+        """Those whose queue may only be ending."""
+        return [link for link, episode in self._episodes.items() if now_ns - episode.judged_ns < _WATCHED_NS]
 
     def cases(self, faults: Sequence[Case], now_ns: int) -> tuple[list[Case], dict[Link, Trouble]]:
         """Its cases, and the reason for each queue. A queue that a fault made is no case of its own."""

@@ -4,11 +4,12 @@ A tracker for each kind of cause keeps its own cases. They are judged in order, 
 the most to the one that mimics the least, and each is told what the earlier ones already explain.
 """
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
+from itertools import chain, product
 from typing import TYPE_CHECKING
 
 from hopsteer_controller.diagnosis import questions
-from hopsteer_controller.diagnosis.cases import Case, Casebook
+from hopsteer_controller.diagnosis.cases import Case, Casebook, Pair
 from hopsteer_controller.diagnosis.congestion import CongestionTracker
 from hopsteer_controller.diagnosis.dead_links import DeadLinkTracker
 from hopsteer_controller.diagnosis.drops import DropMonitor
@@ -25,6 +26,11 @@ from hopsteer_controller.diagnosis.silent_loss import SilentLossTracker
 from hopsteer_controller.diagnosis.single_hops import SingleHops
 from hopsteer_controller.diagnosis.slow_links import SlowLinkTracker
 from hopsteer_controller.diagnosis.storms import StormTracker
+from hopsteer_controller.diagnosis.watching import Watching
+from hopsteer_controller.triage import _rollup
+from hopsteer_controller.triage._columns import MAX_LINKS, LinkColumns
+from hopsteer_controller.triage._triage import Triage
+from hopsteer_controller.triage.kinds import DEFAULT_BUDGET_ROWS, Picks, Watch
 from hopsteer_proto.inquiry import Errand, HostNews
 from hopsteer_proto.nic_links import whole_path
 from hopsteer_proto.records import Cause, Drops, Finding, LinkChange
@@ -38,6 +44,9 @@ if TYPE_CHECKING:
 DEFAULT_QUEUE_BYTES = 16_000
 REMEMBER_S = 60
 _MAX_EXPORTS_PER_PERIOD = 500_000
+# Two reports in a row may be lost.
+_UNKNOWN_AFTER_PACES = 3
+_PAIRS_KEPT_WHEN_PICKING = 8192
 
 
 class Diagnoser:
@@ -45,7 +54,8 @@ class Diagnoser:
 
     Evidence counts for `remember_ns`; with `None`, for as long as the diagnoser lives. On a `lossless` fabric
     no queue explains loss. `listening` holds the addresses whose agents are reporting. `loads` is what
-    crossed each link in the last period closed.
+    crossed each link in the last period closed. Every row that comes through `triage` is counted in
+    `columns`, but beyond `budget_rows` a period the trackers see only those that matter.
     """
 
     def __init__(
@@ -55,10 +65,19 @@ class Diagnoser:
         remember_ns: int | None = None,
         names: "LinkNames | None" = None,
         lossless: bool = False,
+        budget_rows: int = DEFAULT_BUDGET_ROWS,
     ) -> None:
         self.listening: Container[str] = ()
         self._queue_bytes, self._lossless = queue_bytes, lossless
-        self._links = links = LinkTable(names)
+        # A capture's links have no health, and so need no columns.
+        self.columns = LinkColumns(queue_bytes=queue_bytes, capacity=0 if remember_ns is None else MAX_LINKS)
+        self.triage = Triage(
+            self.columns, queue_bytes=queue_bytes, lossless=lossless, budget_rows=budget_rows
+        )
+        self.watched = Watch()
+        self._links = links = LinkTable(names, self.columns)
+        self._watching = Watching(links)
+        self.watch_also, self.load_of = self._watching.watch_also, links.load_of
         self._paths = PathMemory()
         self._casebook = casebook = Casebook(links)
         self._storms = StormTracker(links, casebook)
@@ -75,12 +94,15 @@ class Diagnoser:
         self._drops = DropMonitor(links)
         self._errands = ErrandPlanner(links, self._paths)
         self._board = board = LinkBoard(links)
-        self.links, self.link_statuses, self.health_of = board.links, board.statuses, board.health_of
+        self.links, self.links_with = board.listing.links, board.listing.links_with
+        self.link_statuses, self.health_of = board.statuses, board.health_of
         self.link_counts, self.links_judged = board.counts, board.judged
         self.uplink_count = links.uplink_count
         self._remember_ns, self._is_live = remember_ns, remember_ns is not None
         self._period, self.last_period = self._new_period(), self._new_period()
         self._stalls: list[Rehash] = []
+        self._silences: dict[Pair, int] = {}
+        self._has_shards = False
         self._outages = Outages()
         self._congested_before: set[Link] = set()
         self._overflowed_before: set[Link] = set()
@@ -94,6 +116,30 @@ class Diagnoser:
     def observe(self, summaries: Iterable[QpSummary]) -> None:
         for summary in summaries:
             self._period.add(summary)
+            if self._is_live:
+                self.columns.add(summary)
+
+    def observe_picks(self, picks: Picks) -> None:
+        """They have been counted already, here or in a shard."""
+        for summary in picks.summaries:
+            self._period.add(summary)
+        for summary in picks.recalled:
+            self._period.recall(summary)
+
+    def merge_rollup(self, shard: str, data: bytes, now_ns: int) -> int:
+        """Returns how many links it had. Raises MalformedReportError."""
+        count = _rollup.merge(self.columns, shard, data, now_ns)
+        self._has_shards = True
+        return count
+
+    def set_pace(self, routine_ns: int) -> None:
+        """The time between an agent's routine reports, or 0 if every period has one."""
+        self.columns.pace_ns = routine_ns
+        self._board.healths.unknown_after_ns = max(UNKNOWN_AFTER_NS, _UNKNOWN_AFTER_PACES * routine_ns)
+
+    @property
+    def unknown_after_ns(self) -> int:
+        return self._board.healths.unknown_after_ns
 
     def observe_samples(self, samples: Iterable[SampledHop]) -> None:
         for sample in samples:
@@ -118,6 +164,8 @@ class Diagnoser:
             self._slow.note_nic(nic)
         for silence in news.silences:
             self._dead.book.note_silence(silence[:2], now_ns)
+            if self._links.is_partial and len(self._silences) < _PAIRS_KEPT_WHEN_PICKING:
+                self._silences[silence[:2]] = now_ns
 
     def restore(self, findings: Iterable[Finding], now_ns: int) -> None:
         """Takes up the faults that were open before a restart. They stay so until evidence clears them."""
@@ -136,13 +184,14 @@ class Diagnoser:
         self._cases = self._findings = None
 
     def close_period(self, now_ns: int) -> list[LinkChange]:
-        period, self._period = self._period, self._new_period()
-        self.last_period = period
+        is_picked = self.triage.is_picking or self._has_shards
+        period = self.last_period = self._take_period(is_picked, now_ns)
         drops = self._drop_reports.take()
         buffer_drops = [drop for drop in drops if drop.kind is DropKind.BUFFER]
         unmeasured = self._single_hops.add(period, self._samples.take(), buffer_drops)
         self._links.update(unmeasured, now_ns)
         self._links.update(period.links, now_ns)
+        self._close_columns(period, unmeasured, now_ns)
         self._reported.add((drop for drop in drops if drop.kind is not DropKind.BUFFER), period, now_ns)
         self._storms.judge(now_ns)
         if self._is_live:  # a capture brings no probes, so it could never show a link to be dead
@@ -164,13 +213,51 @@ class Diagnoser:
             return []
         self._board.mention(link for case in self._reported.open_cases() for link in case.suspects)
         on_links = [case for case in self._shown(self._open_faults()) if case.drop_kind in (None, "corrupt")]
-        return self._board.advance(period.links, on_links, self._gather(), held_back, now_ns)
+        changes = self._board.advance(
+            on_links, self._gather(), held_back, now_ns, tells_of_calm=not is_picked
+        )
+        self._renew_watch()
+        return changes
+
+    def _take_period(self, is_picked: bool, now_ns: int) -> Period:
+        self.observe_picks(Picks((), self.triage.recall()))
+        self.triage.close(now_ns)
+        period, self._period = self._period, self._new_period()
+        if is_picked or self.columns.pace_ns:
+            self._links.become_partial()
+            period.fill_out(self._links.traffic_of)
+        if is_picked:
+            self._paths.trim(_PAIRS_KEPT_WHEN_PICKING)
+        return period
+
+    def _close_columns(self, period: Period, unmeasured: Iterable[Link], now_ns: int) -> None:
+        for link in unmeasured:
+            self.columns.row_for(link)
+        for link, load in period.links.items() if self._is_live else ():
+            # A shard's rows come before its columns do.
+            if load.is_one_hop or self._has_shards:
+                self.columns.note_seen(link, 0 if load.is_one_hop else load.last_ns)
+        self.columns.close(now_ns)
+
+    def _renew_watch(self) -> None:
+        if self.triage.is_picking or self._has_shards:
+            suspects = chain(
+                (link for case in self._open_faults() for link in case.suspects),
+                self._dead.book.doubts,
+                self._storms.paused_links,
+                self._loss.evidence.lossy_links,
+                self._links.slower_than_built() if self._has_shards else (),
+            )
+            self.watched = self._watching.watch(suspects, self._congestion.watched(self._closed_ns))
+            self.triage.watch(self.watched)
 
     def _judge_dead_links(self, period: Period, now_ns: int) -> None:
-        for rehash in self._paths.add(period.sightings):
+        for rehash in self._paths.add([*period.recalled, *period.sightings]):
             self._dead.book.doubt(*rehash, is_rehashed=True)
             self._outages.note_rehash(rehash.qp.src, rehash.time_ns)
-        stalls, self._stalls = self._stalls, []
+        for pair, time_ns in self._silences.items():  # the pair's paths may only now have been recalled
+            self._dead.book.note_silence(pair, time_ns)
+        stalls, self._stalls, self._silences = self._stalls, [], {}
         for stall in stalls:
             self._dead.book.doubt(*stall, is_rehashed=False)
         self._dead.judge(self.listening, self._storms.stopped_links, now_ns)
@@ -234,12 +321,18 @@ class Diagnoser:
         )
 
     def paths_between(self, src: str, dst: str) -> list[Path]:
-        """Those that data or probes have lately taken between two addresses, with the NIC's own link."""
-        return list(self._paths.between((src, dst), self._closed_ns))
+        return self.paths_among([src], [dst])
+
+    def paths_among(self, sources: Sequence[str], targets: Sequence[str]) -> list[Path]:
+        """Those that data or probes have lately taken between the addresses, with the NIC's own link."""
+        paths = [
+            path for pair in product(sources, targets) for path in self._paths.between(pair, self._closed_ns)
+        ]
+        return paths + (self._board.board.paths_between(sources, targets) if self._links.is_partial else [])
 
     def unnamed_links(self) -> list[Link]:
         """Those that telemetry has shown and the topology lacks. A file with no IDs has none."""
-        return self._links.unnamed
+        return list(self._links.unnamed)
 
     def links_to_avoid(self, *, located_only: bool = False) -> list[Link]:
         """The suspects of loss and the dead links. A slow link still has its uses, so it is not one."""
@@ -259,13 +352,16 @@ class Diagnoser:
 
     def links_of_switch(self, switch_id: int) -> list[Link]:
         """Both ways of each cable that telemetry has shown it to have."""
-        out = [link for link in self._links.entries if link.switch_id == switch_id]
+        out = self._links.links_out_of(switch_id)
         return [*out, *filter(None, map(self._links.reverse, out))]
 
     def errands(self, on_trial: Iterable[Link], now_ns: int) -> list[Errand]:
         """The probes to ask for. `on_trial` links have no open fault, but someone waits to see them sound."""
         asked = questions.ask(self._open_faults(), self._dead.book.doubts, on_trial, now_ns)
-        return self._errands.plan(asked, self.listening, now_ns)
+        errands = self._errands.plan(asked, self.listening, now_ns)
+        self._watching.note_inquiry([question.link for question in asked], errands)
+        self._renew_watch()
+        return errands
 
     @property
     def loads(self) -> Mapping[Link, LinkLoad]:
@@ -274,12 +370,14 @@ class Diagnoser:
     @property
     def links_seen(self) -> int:
         """How many telemetry has crossed lately."""
-        return self._board.seen_lately
+        return self._board.board.seen_lately
 
     @property
     def shed(self) -> dict[str, int]:
         return {
-            "links": self._links.shed,
+            "links": self._links.shed + (self.columns.shed if self._is_live else 0),
+            "queue_pairs": self.columns.shed_flows,
+            "trouble_rows": self.triage.shed,
             "routes": self._loss.evidence.shed,
             "pairs": self._paths.pairs.shed,
             "doubts": self._dead.book.shed,

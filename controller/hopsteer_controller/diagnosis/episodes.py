@@ -60,7 +60,7 @@ class Episode:
         hidden_sharers = (load.throughput_bps.value or 0) > 1.5 * sum(load.rates_bps.values()) > 0
         scene = _Scene(
             senders=len({qp.src for qp in load.rates_bps}),
-            shared=len(load.rates_bps) > 1 or hidden_sharers,
+            shared=max(len(load.rates_bps), load.sharers) > 1 or hidden_sharers,
             many_draws=len(load.hash_inputs) >= _DRAWS_THAT_IMPLY_ONE_PATH,
             equally_full=equally_full,
         )

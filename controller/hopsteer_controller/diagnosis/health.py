@@ -4,13 +4,16 @@ Bad news counts at once. Good news must last, and for twice as long after each r
 flaps stays bad instead of making an event every second.
 """
 
-from collections import Counter, OrderedDict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from hopsteer_controller.triage._board import Board
+from hopsteer_controller.triage._columns import LinkColumns
+from hopsteer_controller.triage.kinds import HEALTH_CODES, HEALTHS
 from hopsteer_proto.records import Health
+from hopsteer_runtime.bounded import LruTable
 from hopsteer_runtime.units import SECOND_NS, format_duration
 from hopsteer_telemetry import Link
 
@@ -19,6 +22,8 @@ SEEN = "telemetry crosses it"
 
 _RELAPSE_WITHIN_NS = 60 * SECOND_NS
 _MOST_DOUBLINGS = 4
+_MAX_RECOVERED = 32_768
+_SWAMPED = "it has a queue, and more links have one than the diagnosis can look into"
 
 
 class Signal(Enum):
@@ -70,40 +75,57 @@ class LinkHealth:
 
 
 class HealthTable:
-    def __init__(self) -> None:
-        self.links: dict[Link, LinkHealth] = {}
-        self.counts: Counter[Health] = Counter()
-        # The least lately seen first.
-        self._seen_ns: OrderedDict[Link, int] = OrderedDict()
-        self._troubled: set[Link] = set()
+    """Only a link in trouble has a state of its own. The board's sweep gives the rest their healths."""
 
-    @property
-    def seen_lately(self) -> int:
-        return len(self._seen_ns)
+    def __init__(self, columns: LinkColumns, board: Board) -> None:
+        self.unknown_after_ns = UNKNOWN_AFTER_NS
+        self._columns, self._board = columns, board
+        self._troubled: dict[int, LinkHealth] = {}
+        self._recovered: LruTable[int, LinkHealth] = LruTable(_MAX_RECOVERED)
+
+    def state_at(self, row: int) -> LinkHealth:
+        if state := self._troubled.get(row):
+            return state
+        code, since_ns = self._board.state_at(row)
+        last = self._recovered.get(row)
+        if last and last.since_ns == since_ns:
+            return last
+        health = HEALTHS[code]
+        reason = SEEN if health is _H else _SWAMPED if health is _C else self._silence() if since_ns else ""
+        history = (last.troubled_ns, last.relapses) if last else ()
+        return LinkHealth(health, reason, None, since_ns, *history)
 
     def advance(
-        self, seen: Iterable[Link], troubles: Mapping[Link, Trouble], now_ns: int
-    ) -> Iterator[tuple[Link, Health]]:
-        """Yields each link that changes, with the health that it had."""
-        due = dict.fromkeys(troubles) | dict.fromkeys(self._troubled)
-        for link in seen:
-            if link not in self._seen_ns:
-                due[link] = None
-            self._seen_ns[link] = now_ns
-            self._seen_ns.move_to_end(link)
-        while self._seen_ns and now_ns - next(iter(self._seen_ns.values())) > UNKNOWN_AFTER_NS:
-            due[self._seen_ns.popitem(last=False)[0]] = None
-        for link in due:
-            state = self.links.setdefault(link, LinkHealth())
+        self, troubles: Mapping[Link, Trouble], now_ns: int, *, tells_of_calm: bool
+    ) -> Iterator[tuple[int, Health]]:
+        """Yields the row of each link that changes, with the health that it had."""
+        by_row = {
+            row: trouble for link, trouble in troubles.items() if (row := self._columns.row_for(link)) >= 0
+        }
+        for row in by_row:
+            if row not in self._troubled:
+                self._troubled[row] = self.state_at(row)
+                self._board.tend(row, True)
+        calm = self._board.sweep(now_ns, self.unknown_after_ns, tells_of_calm)
+        for row in by_row | self._troubled:
+            state, seen_ns = self._troubled[row], self._columns.figures(row).seen_ns
             before = state.health
-            self._step(state, troubles.get(link), link in self._seen_ns, now_ns)
-            (self._troubled.discard if state.health in (_U, _H) else self._troubled.add)(link)
+            self._step(
+                state, by_row.get(row), seen_ns > 0 and now_ns - seen_ns <= self.unknown_after_ns, now_ns
+            )
+            if state.health in (_U, _H):
+                self._recovered.pop(row, None)
+                self._recovered.touch(row, self._troubled.pop)
+                self._board.tend(row, False)
             if state.health is not before:
-                self.counts.update({before: -1, state.health: 1})
-                yield link, before
+                self._board.set_health(row, HEALTH_CODES[state.health], now_ns)
+                yield row, before
+        yield from ((row, HEALTHS[code]) for row, code in calm)
 
-    @staticmethod
-    def _step(state: LinkHealth, trouble: Trouble | None, is_seen: bool, now_ns: int) -> None:
+    def _silence(self) -> str:
+        return f"no telemetry for {format_duration(self.unknown_after_ns)}"
+
+    def _step(self, state: LinkHealth, trouble: Trouble | None, is_seen: bool, now_ns: int) -> None:
         step = TRANSITIONS[state.health][
             trouble.signal if trouble else Signal.CALM if is_seen else Signal.SILENCE
         ]
@@ -118,7 +140,7 @@ class HealthTable:
             state.reason, state.finding_id, state.troubled_ns = trouble.reason, trouble.finding_id, now_ns
         elif step.to is not state.health:
             if step.to is _U:
-                state.reason = f"no telemetry for {format_duration(UNKNOWN_AFTER_NS)}"
+                state.reason = self._silence()
             else:
                 state.reason = SEEN if state.health is _U else f"over: {state.reason}"
             state.finding_id = None

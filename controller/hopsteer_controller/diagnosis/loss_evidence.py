@@ -80,6 +80,8 @@ class RouteLog:
 class LossEvidence:
     def __init__(self) -> None:
         self.routes: dict[Path, RouteLog] = {}
+        # The links of the routes that had loss, as of the last `forget`.
+        self.lossy_links: dict[Link, None] = {}
         self.shed = 0
 
     def add(self, delivery: Delivery, congested: frozenset[Link], now_ns: int) -> None:
@@ -108,7 +110,8 @@ class LossEvidence:
 
     def forget(self, *, before_ns: int, clean_before_ns: int) -> None:
         """A route that shares no link with a lossy one speaks only to faults that are yet to show."""
-        suspects = {link for route, log in self.routes.items() if log.events for link in route}
+        self.lossy_links = {link: None for route, log in self.routes.items() if log.events for link in route}
+        suspects = self.lossy_links.keys()
         for route, log in list(self.routes.items()):
             oldest_ns = clean_before_ns if suspects.isdisjoint(route) else before_ns
             if log.stretches[0].added_ns < oldest_ns:

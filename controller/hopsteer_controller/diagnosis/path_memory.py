@@ -18,6 +18,8 @@ _MAX_PORTS = 1024
 _MAX_DRAWS = 4096
 _MAX_WITNESSES = 64
 _PATH_LIFETIME_NS = 600 * SECOND_NS
+# QPs and jobs come and go, so limits of size alone would let these tables grow for weeks.
+_PORT_LIFETIME_NS, _DRAW_LIFETIME_NS = 300 * SECOND_NS, 3600 * SECOND_NS
 
 
 class Rehash(NamedTuple):
@@ -39,10 +41,19 @@ class Witness(NamedTuple):
 class PairPaths:
     # When each was last seen.
     paths: dict[Path, int] = field(default_factory=dict)
-    ports: dict[tuple[int, int], Path] = field(default_factory=dict)
+    # By QP number and port: the path, and when it was last seen. The stalest comes first.
+    ports: dict[tuple[int, int], tuple[Path, int]] = field(default_factory=dict)
     # When probes from new ports arrived. Each is a fresh draw of the switches' hashes.
     draws_ns: deque[int] = field(default_factory=lambda: deque(maxlen=_MAX_DRAWS))
     last_ns: int = 0
+
+    def forget_old(self, now_ns: int) -> None:
+        """Call it after adding a port. The latest draw stays, however old."""
+        ports, draws_ns = self.ports, self.draws_ns
+        while len(ports) > _MAX_PORTS or now_ns - next(iter(ports.values()))[1] > _PORT_LIFETIME_NS:
+            del ports[next(iter(ports))]
+        while len(draws_ns) > 1 and now_ns - draws_ns[0] > _DRAW_LIFETIME_NS:
+            draws_ns.popleft()
 
 
 class PathMemory:
@@ -57,14 +68,14 @@ class PathMemory:
             if path[1].switch_id is None:  # links with no names cannot be matched between pairs
                 continue
             known = self.pairs.touch(qp[:2], _new_pair)
-            before = known.ports.pop((qp.dest_qp, port), None)
-            known.ports[qp.dest_qp, port] = path
+            before, _ = known.ports.pop((qp.dest_qp, port), (None, 0))
+            known.ports[qp.dest_qp, port] = path, last_ns
             if before is None and qp.dest_qp == PROBE_QP:
                 known.draws_ns.append(last_ns)
             elif before is not None and before != path:
                 rehashes.append(Rehash(qp, before, max(first_ns, known.paths.get(before, 0))))
-            if len(known.ports) > _MAX_PORTS:
-                del known.ports[next(iter(known.ports))]
+            if before is None:
+                known.forget_old(last_ns)
             if path not in known.paths:
                 self._learn(Witness(qp[:2], path), known)
             known.paths[path] = known.last_ns = max(last_ns, known.paths.get(path, 0))
@@ -80,6 +91,17 @@ class PathMemory:
             witnesses[witness] = None
             if len(witnesses) > _MAX_WITNESSES:
                 del witnesses[next(iter(witnesses))]
+
+    def trim(self, most_pairs: int) -> None:
+        """Forgets the pairs seen least lately. It is for when their paths can be recalled."""
+        while len(self.pairs) > most_pairs:
+            pair, known = self.pairs.popitem(last=False)
+            for path in known.paths:
+                for link in self._by_link.keys() & path:
+                    self._by_link[link].pop(Witness(pair, path), None)
+                    if not self._by_link[link]:
+                        del self._by_link[link]
+                        self._by_switch[link.switch_id].remove(link)
 
     def crossing(self, link: Link) -> Iterable[Witness]:
         """Some of the paths that have crossed it."""

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -77,6 +78,8 @@ class LinkLoad:
     is_one_hop: bool = False
     # Whether `group` rests on nothing but the addresses in such reports.
     is_place_guessed: bool = False
+    # All its QPs, where the period is partial and `rates_bps` has only some.
+    sharers: int = 0
 
     def add_traffic(self, summary: QpSummary, rate_bps: float) -> None:
         self.samples += summary.samples
@@ -182,6 +185,10 @@ class Period:
         self.links: dict[Link, LinkLoad] = {}
         self.deliveries: list[Delivery] = []
         self.sightings: list[Sighting] = []
+        # Sightings from before the period, which were not picked at the time.
+        self.recalled: list[Sighting] = []
+        # Where it lacks some QPs' rows, this gives a link's QPs and their rate in all.
+        self.background: Callable[[Link], tuple[int, float]] | None = None
         self.first_ns: int | None = None
         self.last_ns = 0
         self._covered_ns: Counter[QpKey] = Counter()
@@ -203,6 +210,23 @@ class Period:
             )
         if summary.lost is not None:
             self._add_delivery(summary, path, summary.lost)
+
+    def recall(self, summary: QpSummary) -> None:
+        if path := whole_path(summary.qp.src, summary.path):
+            self.recalled.append(
+                Sighting(summary.qp, summary.udp_sport, path, summary.first_ns, summary.last_ns)
+            )
+            if summary.lost == 0:
+                self._add_delivery(summary, path, 0)
+
+    @property
+    def is_partial(self) -> bool:
+        return self.background is not None
+
+    def fill_out(self, background: Callable[[Link], tuple[int, float]]) -> None:
+        self.background = background
+        for link, load in self.links.items():
+            load.sharers = background(link)[0]
 
     def _cover(self, first_ns: int, last_ns: int) -> None:
         self.first_ns = first_ns if self.first_ns is None else min(self.first_ns, first_ns)
@@ -251,6 +275,8 @@ class Period:
     def lasting_bps(self, link: Link) -> float:
         """Unlike a load's `traffic_bps`, it does not add up QPs that were on the link in turn."""
         load = self.links.get(link)
+        if self.background and not (load and load.is_one_hop):
+            return self.background(link)[1]
         if load is None or load.is_one_hop:  # one switch cannot tell where else its QPs have been
             return load.traffic_bps if load else 0
         return sum(bits * 1e9 / self._covered_ns[qp] for qp, bits in load.carried_bits.items() if bits)

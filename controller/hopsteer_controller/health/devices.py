@@ -80,12 +80,12 @@ class Devices:
             # A file from another tool may well hold only a part of the fabric.
             if names.has_ids or (routed.starts and not any(map(names.is_on_paper, routed.links()))):
                 return routed
-        pairs = [(src, dst) for src in self._addresses(source) for dst in self._addresses(target)]
-        if len(pairs) > _MAX_ADDRESS_PAIRS:
+        senders, receivers = self._addresses(source), self._addresses(target)
+        if len(senders) * len(receivers) > _MAX_ADDRESS_PAIRS:
             raise ValueError(
                 f"they have over {_MAX_ADDRESS_PAIRS:,} pairs of addresses; give one at each end"
             )
-        seen = seen_paths(path for pair in pairs for path in self._diagnoser.paths_between(*pair))
+        seen = seen_paths(self._diagnoser.paths_among(senders, receivers))
         return routed if routed and routed.starts and not seen.starts else seen
 
     def aliases_of(self, link: Link) -> list[Link]:

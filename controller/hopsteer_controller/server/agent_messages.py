@@ -9,18 +9,16 @@ from hopsteer_controller.access import intake
 from hopsteer_controller.diagnosis.diagnoser import UNKNOWN_AFTER_NS
 from hopsteer_controller.fleet import Member
 from hopsteer_controller.server.state import State
-from hopsteer_proto.columns import MalformedReportError, from_columns, to_columns
-from hopsteer_proto.export_messages import read_drops, read_samples
+from hopsteer_proto.columns import MalformedReportError, to_columns
 from hopsteer_proto.plan_messages import orders_from_message
 from hopsteer_proto.plans import MAX_MOVES_PER_MESSAGE
+from hopsteer_proto.transport import REPORTS_PER_RECEIPT
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import MS_NS
 from hopsteer_telemetry import QpKey
 
 log = logging.getLogger(__name__)
 
-# A reply costs the server about as much as the report did, so receipts are occasional.
-_REPORTS_PER_RECEIPT = 4
 # As many as an agent asks for at once.
 _MAX_ASKED_ADDRESSES = 4096
 
@@ -41,7 +39,7 @@ class AgentMessages:
             self._pass_on(member, kind, message)
         except MalformedReportError as error:
             _count(member, "malformed", 1, f"sent a malformed {kind}, and more will only be counted: {error}")
-        if kind != "report" or message.report.sequence % _REPORTS_PER_RECEIPT:
+        if kind != "report" or message.report.sequence % REPORTS_PER_RECEIPT:
             return None
         return pb.ControllerMessage(receipt=pb.Receipt(sequence=message.report.sequence))
 
@@ -100,33 +98,31 @@ class AgentMessages:
         if report.age_ms * MS_NS > UNKNOWN_AFTER_NS:
             member.reports["stale"] += 1
             return
-        intake.check_packet_counts(columns)
-        untimed = intake.forget_absurd_spans(columns)
         sealed_ns = sent_ns - report.age_ms * MS_NS
-        summaries = from_columns(columns, end_ns=sealed_ns)
         owns = speaks_for if member.kind == "collector" else partial(state.access.claims.owns, member)
-        own = intake.own_rows(summaries, owns=owns, speaks_for=speaks_for)
+        exports = None
         if report.HasField("collector"):
-            state.collectors.note_rows(own)
-            self._ingest_exports(member, report, sealed_ns, lambda qp: speaks_for(qp.dst) or owns(qp.src))
-        _count(
-            member, "untimed_rows", untimed, "sent rows that span minutes or more; has its clock been set?"
+            exports = intake.checked_exports(report, sealed_ns=sealed_ns)
+        picks = state.diagnoser.triage.take(
+            columns.SerializeToString(), end_ns=sealed_ns, speaks_for=speaks_for, owns=owns
         )
-        _count_foreign(member, len(summaries) - len(own))
-        state.diagnoser.observe(own)
-        if state.planning:
-            state.planning.observe(
-                columns if len(own) == len(summaries) else to_columns(own, sealed_ns=sealed_ns)
-            )
+        state.diagnoser.observe_picks(picks)
+        if exports:
+            state.collectors.note_receivers(intake.sampled_receivers(columns, speaks_for))
+            self._ingest_exports(member, exports, lambda qp: speaks_for(qp.dst) or owns(qp.src))
+        if picks.untimed:
+            warning = "sent rows that span minutes or more; has its clock been set?"
+            _count(member, "untimed_rows", picks.untimed, warning)
+        _count_foreign(member, picks.foreign)
+        if state.planning and picks.summaries:
+            is_whole = len(picks.summaries) == picks.rows and not picks.untimed
+            state.planning.observe(columns if is_whole else to_columns(picks.summaries, sealed_ns=sealed_ns))
         member.reports["ingested"] += 1
 
     def _ingest_exports(
-        self, member: Member, report: pb.Report, sealed_ns: int, is_own: Callable[[QpKey], bool]
+        self, member: Member, exports: intake.Exports, is_own: Callable[[QpKey], bool]
     ) -> None:
-        state, health = self._state, intake.checked_health(report.collector)
-        intake.check_packet_counts(report.sampled_hops.summaries)
-        intake.forget_absurd_spans(report.sampled_hops.summaries)
-        samples, drops = read_samples(report, sealed_ns=sealed_ns), read_drops(report, sealed_ns=sealed_ns)
+        state, (health, samples, drops) = self._state, exports
         speaks_for_all = member.kind == "collector" and state.access.collects_for(member, None)
         own_samples = [sample for sample in samples if is_own(sample.summary.qp)]
         own_drops = [drop for drop in drops if (is_own(drop.qp) if drop.qp else speaks_for_all)]

@@ -1,0 +1,88 @@
+# cython: boundscheck=False, wraparound=False
+"""Each QP's latest path and rate.
+
+Agents report at different moments, so no one period holds all of a link's QPs. Each QP therefore weighs on
+its links until its next row, which keeps their sums right at any moment.
+"""
+
+import secrets
+
+from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.string cimport memset
+
+from hopsteer_controller.triage._memory cimport address_of, reserve, view_of
+from hopsteer_controller.triage._records cimport Flow, mix
+
+cdef enum:
+    BUCKETS = 1 << 20
+    # About 2 ms of work.
+    SWEPT_AT_ONCE = 1 << 18
+
+
+cdef class Flows:
+    """Chains hold a slot's number plus one, so that fresh memory is an empty table."""
+
+    def __cinit__(self, int32_t capacity):
+        self.memory, self.bucket_memory = reserve(capacity * sizeof(Flow)), reserve(BUCKETS * sizeof(int32_t))
+        self.slots, self.buckets = <Flow*>address_of(self.memory), <int32_t*>address_of(self.bucket_memory)
+        # No result depends on it. It keeps an agent from choosing keys that share a chain.
+        self.capacity, self.seed = capacity, secrets.randbits(64)
+
+    def view(self):
+        cdef Flow sample
+        return view_of(self.memory, <Flow[:1]>&sample, self.used)
+
+    cdef inline int32_t* _bucket(self, int32_t src, int32_t dst, uint32_t dest_qp) noexcept:
+        return self.buckets + mix(mix(self.seed, <uint64_t>src << 32 | <uint32_t>dst), dest_qp) % BUCKETS
+
+    cdef Flow* find(self, int32_t src, int32_t dst, uint32_t dest_qp) noexcept:
+        cdef int32_t at = self._bucket(src, dst, dest_qp)[0]
+        cdef Flow* flow
+        while at:
+            flow = self.slots + at - 1
+            if flow.src == src and flow.dst == dst and flow.dest_qp == dest_qp:
+                return flow
+            at = flow.next_alike
+        return NULL
+
+    cdef Flow* add(self, int32_t src, int32_t dst, uint32_t dest_qp) noexcept:
+        """NULL if there is no room. The caller must give it a path."""
+        cdef int32_t at = self.free
+        if at:
+            self.free = self.slots[at - 1].next_alike
+        elif self.used < self.capacity:
+            self.used += 1
+            at = self.used
+        else:
+            self.shed += 1
+            return NULL
+        cdef Flow* flow = self.slots + at - 1
+        cdef int32_t* bucket = self._bucket(src, dst, dest_qp)
+        memset(flow, 0, sizeof(Flow))
+        flow.src, flow.dst, flow.dest_qp, flow.next_alike = src, dst, dest_qp, bucket[0]
+        bucket[0] = at
+        return flow
+
+    cdef void weigh(self, Flow* flow, int sign) noexcept:
+        cdef int index
+        for index in range(flow.length):
+            self.links[flow.rows[index]].queue_pairs += sign * flow.queue_pairs
+            self.links[flow.rows[index]].rate_bps += sign * flow.rate_bps
+            self.links[flow.rows[index]].is_unexported = True
+
+    cdef void lapse(self, int64_t before_ns) noexcept:
+        """A large table is swept over several calls."""
+        cdef int32_t start = self.swept if self.swept < self.used else 0, at
+        cdef int32_t* chain
+        cdef Flow* flow
+        self.swept = min(self.used, start + SWEPT_AT_ONCE)
+        for at in range(start, self.swept):
+            flow = self.slots + at
+            if flow.last_ns < before_ns and flow.length:
+                self.weigh(flow, -1)
+                chain = self._bucket(flow.src, flow.dst, flow.dest_qp)
+                while chain[0] != at + 1:
+                    chain = &self.slots[chain[0] - 1].next_alike
+                chain[0] = flow.next_alike
+                flow.length, flow.next_alike = 0, self.free
+                self.free = at + 1
