@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 MOVES_KEPT = 4096
 # After longer than this, the QP's rate says little about the move.
 _MEASURED_WITHIN_NS = 5 * SECOND_NS
+# Measured moves are read once a period.
+_KEPT_PERIODS = 60
 
 
 def outcome_of(move: Move) -> str | None:
@@ -41,6 +43,7 @@ class Gains:
         self.waiting: BoundedQueue[Move] = BoundedQueue(MOVES_KEPT)
         self._ended: deque[MoveGain] = deque(maxlen=MOVES_KEPT)
         self._number = 0
+        self._earlier_numbers: deque[int] = deque(maxlen=_KEPT_PERIODS)
 
     def note(self, move: Move) -> None:
         if (outcome := outcome_of(move)) is None:
@@ -57,7 +60,11 @@ class Gains:
     def measure(
         self, period: Period, began_ns: int, now_ns: int, name_of: Callable[[Link], str]
     ) -> Steps[None]:
-        moves = self.waiting.take()
+        self._earlier_numbers.append(self._number)
+        while self._ended and self._ended[0].number <= self._earlier_numbers[0]:
+            self._ended.popleft()
+        moves, pace = self.waiting.take(), self._state.pace
+        within_ns = _MEASURED_WITHIN_NS + pace.interval_ns * pace.is_slowed
         losses: dict[tuple[QpKey, Path], list[int]] = {(m.qp, _new_path(m)): [0, 0] for m in moves}
         for deliveries in batches(period.deliveries if moves else (), 2048):
             for each in deliveries:
@@ -65,16 +72,20 @@ class Gains:
                     counts[0] += each.lost
                     counts[1] += each.sent
             yield
+        awaited: list[Link] = []
         for move in moves:
-            is_due = move.stage is Stage.JUDGED and began_ns - move.time_ns <= _MEASURED_WITHIN_NS
+            is_due = move.stage is Stage.JUDGED and began_ns - move.time_ns <= within_ns
             if is_due and move.time_ns <= began_ns and _is_on_new_path(move, period):
                 lost, sent = losses[move.qp, _new_path(move)]
                 self._ended.append(_with_after(self._before(move, name_of), period, loss_ratio(lost, sent)))
-            elif is_due and now_ns - move.time_ns <= _MEASURED_WITHIN_NS:
+            elif is_due and now_ns - move.time_ns <= within_ns:
                 self.waiting.append(move)
+                awaited += move.to_path[-1:]
             else:
                 self._ended.append(self._before(move, name_of))
             yield
+        # A QP that a move has cured is calm, so the triage would not pick its rows.
+        self._state.diagnoser.watch_also("moves", awaited)
 
     def _before(self, move: Move, name_of: Callable[[Link], str]) -> MoveGain:
         state, evidence = self._state, move.evidence
