@@ -1,7 +1,7 @@
 """What a real controller process spends on a fleet of scripted agents, over real gRPC on loopback.
 
-Each agent has its own connection, and sends 64 rows every 5 s. A lossy link and some collisions are planted, and
-must be found. With no --agents it prints every table, in about a quarter of an hour.
+Each agent has its own connection, and sends 64 rows every 5 s. A lossy link and some collisions are planted,
+and must be found. With no --agents it prints every table, in about a quarter of an hour.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Scripted agents, each with a connection and a stream of its own. They are in shadow mode, so offer nothing."""
+"""Scripted agents, each with a connection and a stream of its own. In shadow mode, they offer nothing."""
 
 import asyncio
 import itertools
@@ -32,6 +32,15 @@ def _field(message: Any, name: str, payload: bytes) -> bytes:
     return bytes([*head, length]) + payload
 
 
+def _census_and_query(census: pb.Census) -> list[bytes]:
+    """An agent also asks again, about as often, where its peers listen."""
+    query = pb.PeerQuery(nic_addresses={item.queue_pair.dst for item in census.queue_pairs})
+    return [
+        pb.AgentMessage(census=census).SerializeToString(),
+        pb.AgentMessage(peer_query=query).SerializeToString(),
+    ]
+
+
 class Agents:
     """Host `h` dials `targets[h * len(targets) // hosts]`."""
 
@@ -40,9 +49,7 @@ class Agents:
         self.reporting: set[int] = set()
         self.is_paused = self.has_trouble = False
         self._load, self._rng = load, Random(2)
-        self._censuses = [
-            pb.AgentMessage(census=load.census(h)).SerializeToString() for h in range(load.hosts)
-        ]
+        self._censuses = [_census_and_query(load.census(host)) for host in range(load.hosts)]
         self._sequences = [0] * load.hosts
 
     async def run(self, targets: Sequence[str], token: str, tls: grpc.ChannelCredentials | None) -> None:
@@ -114,7 +121,7 @@ class Agents:
             census_s = census_s or now_s + (phase - 0.5 * INTERVAL_S / census_every_s) * census_every_s
             if now_s >= census_s:
                 census_s += max(census_every_s, CENSUS_EVERY_REPORTS * INTERVAL_S)
-                riders.append(self._censuses[host])
+                riders += self._censuses[host]
                 self.sent["censuses"] += 1
             if now_s >= news_s:
                 news_s += _NEWS_EVERY_S

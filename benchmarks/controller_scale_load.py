@@ -6,6 +6,7 @@ two parts that were encoded beforehand: the host's own paths, and one of many se
 """
 
 from collections.abc import Iterable
+from itertools import pairwise
 from random import Random
 from typing import NamedTuple
 
@@ -191,7 +192,7 @@ class Load:
         sent = round(rate_bps * span_ns / 8e9 / _PACKET_BYTES)
         lost = round(sent * _LOSS_RATIO * self._rng.uniform(0.8, 1.2)) if trouble.lossy in links else 0
         samples, hops = max(1, sent // 512), []
-        for into, out in zip(links, links[1:], strict=False):
+        for into, out in pairwise(links):
             is_queued = out in trouble.collided
             mean = self._rng.randrange(300_000, 400_000) if is_queued else self._rng.randrange(3000)
             deepest = mean + self._rng.randrange(8192)

@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 import grpc
 import httpx
 
-from hopsteer_proto.transport import SERVER_OPTIONS
+from hopsteer_proto.transport import REPORTS_PER_RECEIPT, SERVER_OPTIONS
 from hopsteer_proto.v1 import controller_pb2 as pb
-from hopsteer_proto.v1 import controller_pb2_grpc as pb_grpc
 from hopsteer_runtime.descriptors import raise_descriptor_limit
 from hopsteer_runtime.tls_files import tls_context
 from hopsteer_sim.processes import Processes
@@ -85,7 +84,7 @@ class Site:
         self._start("controller", [*_HOPSTEER, "controller", *self._flags, *self._tls_flags])
 
     def start_shards(self) -> None:
-        flags = ["--leader", self.address, "--token-file", f"{self._state}/shard.token", *self._tls_flags]
+        flags = ["--controller", self.address, "--token-file", f"{self._state}/shard.token", *self._tls_flags]
         flags += ["--ca-file", str(self.ca_file)] if self.ca_file else []
         for name, address in self.shards.items():
             self._start(name, [*_HOPSTEER, "shard", "--name", name, "--grpc", address, *flags])
@@ -111,23 +110,22 @@ def rest_client(url: str, token: str, ca_file: Path | None) -> httpx.Client:
     )
 
 
-class _Bare(pb_grpc.AgentServiceServicer):
-    """It parses each message, and acknowledges as the controller does."""
-
-    async def Connect(self, request_iterator: AsyncIterator[pb.AgentMessage], context: Any) -> None:  # type: ignore[override]
-        welcome = pb.Welcome(takes_riders=True, census_interval_ms=60_000)
-        await context.write(pb.ControllerMessage(welcome=welcome))
-        async for message in request_iterator:
-            if message.HasField("report") and not message.report.sequence % 4:
-                await context.write(pb.ControllerMessage(receipt={"sequence": message.report.sequence}))
-
-    Collect = Connect  # type: ignore[assignment]
+async def _only_parse(messages: AsyncIterator[pb.AgentMessage], context: Any) -> None:
+    """It acknowledges as the controller does."""
+    await context.write(pb.ControllerMessage(welcome={"takes_riders": True, "census_interval_ms": 60_000}))
+    async for message in messages:
+        if message.HasField("report") and not message.report.sequence % REPORTS_PER_RECEIPT:
+            await context.write(pb.ControllerMessage(receipt={"sequence": message.report.sequence}))
 
 
 async def _serve_bare(address: str) -> None:
     raise_descriptor_limit()
     server = grpc.aio.server(options=SERVER_OPTIONS)
-    pb_grpc.add_AgentServiceServicer_to_server(_Bare(), server)
+    handler: Any = grpc.stream_stream_rpc_method_handler(
+        _only_parse, pb.AgentMessage.FromString, pb.ControllerMessage.SerializeToString
+    )
+    service = grpc.method_handlers_generic_handler("hopsteer.v1.AgentService", {"Connect": handler})
+    server.add_generic_rpc_handlers([service])
     server.add_insecure_port(address)
     await server.start()
     print(f"listening on {address}", file=sys.stderr, flush=True)

@@ -11,13 +11,15 @@ from typing import NamedTuple
 
 import grpc
 
-from hopsteer_agent.dialler import Dialler
+from hopsteer_agent.cadence import Cadence
 from hopsteer_agent.feedback.directory import Directory
 from hopsteer_agent.open_report import OpenReport
+from hopsteer_agent.riders import Bundler
 from hopsteer_agent.settings import ControllerLinkSettings
 from hopsteer_proto.columns import MAX_REPORT_ROWS, to_columns
+from hopsteer_proto.dialler import Dialler, why_ended
 from hopsteer_proto.succession import DeposedError
-from hopsteer_proto.transport import bearer, explain_failure
+from hopsteer_proto.transport import bearer
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_proto.v1.controller_pb2_grpc import AgentServiceStub
 from hopsteer_runtime.backoff import Backoff
@@ -30,6 +32,8 @@ log = logging.getLogger(__name__)
 
 _OUTBOX_REPORTS = 32
 _POLL_S = 0.05
+# The controller would ignore an older report, and a large fleet's would only hold up its return.
+_STALE_AFTER_NS = 10 * SECOND_NS
 _ASK_AGAIN_NS = SECOND_NS
 _REFRESH_DIRECTORY_NS = 60 * SECOND_NS
 _ADDRESSES_PER_QUERY = 4096
@@ -66,11 +70,13 @@ class ReportStream:
         self._directory = directory
         self._on_directory_change = on_directory_change
         self._backoff = Backoff(Random(), first_s=0.25, longest_s=15)
-        self._interval_ns = 500 * MS_NS
+        self._cadence = Cadence(Random(), time.monotonic_ns())
+        self._is_hurried = False
         self._open_report = OpenReport()
-        self._opened_ns = time.monotonic_ns()
         self._outbox: BoundedQueue[_Sealed] = BoundedQueue(_OUTBOX_REPORTS)
-        self._sequence = 0
+        self._sequence = self._written_sequence = 0
+        self._takes_riders = False
+        self._is_behind_shard = asyncio.Event()
 
     @property
     def counters(self) -> dict[str, int]:
@@ -82,24 +88,32 @@ class ReportStream:
         `capture_ns` is the time now by the clock of the summaries.
         """
         self.keep(summaries, now_ns, capture_ns)
-        if now_ns - self._opened_ns >= self._interval_ns:
+        if self._cadence.is_routine_due(now_ns):
             self._seal(now_ns, capture_ns)
+        elif (self._is_hurried or self._open_report.is_urgent) and self._cadence.may_hurry(now_ns):
+            self._seal(now_ns, capture_ns, is_whole=False)
+
+    def hurry(self) -> None:
+        """Something that goes with the next report cannot wait for a routine one."""
+        self._is_hurried = self._cadence.is_slowed
 
     def keep(self, summaries: Iterable[QpSummary], now_ns: int, capture_ns: int | None) -> None:
         """As `add`, but it seals only a report that is full."""
         for summary in summaries:
-            self._open_report.add(summary)
+            self._open_report.add(summary, is_urgent=self._cadence.is_urgent(summary))
             if len(self._open_report) >= MAX_REPORT_ROWS:
                 self._seal(now_ns, capture_ns)
 
-    def _seal(self, now_ns: int, capture_ns: int | None) -> None:
+    def _seal(self, now_ns: int, capture_ns: int | None, *, is_whole: bool = True) -> None:
         self._sequence += 1
-        columns = to_columns(self._open_report.take(), sealed_ns=capture_ns)
-        report = pb.Report(sequence=self._sequence, summaries=columns)
+        is_urgent, self._is_hurried = self._is_hurried or self._open_report.is_urgent, False
+        rows = self._open_report.take() if is_whole else self._open_report.take_urgent()
+        columns = to_columns(rows, sealed_ns=capture_ns)
+        report = pb.Report(sequence=self._sequence, summaries=columns, is_urgent=is_urgent)
         if self.annex:
             self.annex(report)
         self._outbox.append(_Sealed(self._sequence, now_ns, report.SerializeToString()))
-        self._opened_ns = now_ns
+        self._cadence.note_sealed(now_ns, is_whole=is_whole)
 
     async def run(self) -> None:
         while True:
@@ -118,10 +132,19 @@ class ReportStream:
         """Returns why the stream ended."""
         try:
             with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
-                await run_together(self._write(call), self._read(call), self._succession.await_successor())
+                await run_together(self._write(call), self._read(call), self._await_successor())
         except DeposedError as error:
             return str(error)
-        return "another controller leads" if self._succession.has_successor else await _why_ended(call)
+        return "another controller leads" if self._succession.has_successor else await why_ended(call)
+
+    async def _await_successor(self) -> None:
+        self._is_behind_shard.clear()
+        await run_together(self._succession.await_successor(), self._await_shard())
+        if not self._succession.has_successor:
+            await asyncio.Future()
+
+    async def _await_shard(self) -> None:
+        await self._is_behind_shard.wait()
 
     def _note_break(self) -> None:
         """The stream has ended."""
@@ -129,7 +152,7 @@ class ReportStream:
     def _take(self, message: pb.ControllerMessage) -> None:
         """Each message of the controller's passes here."""
 
-    async def _write_more(self, call: Call, *, has_reported: bool) -> None:
+    async def _write_more(self, call: Bundler, *, has_reported: bool) -> None:
         """A turn to send something other than reports."""
 
     async def _read(self, call: Call) -> None:
@@ -139,9 +162,13 @@ class ReportStream:
                 if refusal := self._succession.admit(message.welcome.term):
                     raise DeposedError(refusal)
                 self._endings.clear()
-                log.info("controller %s: connected", self._succession.address)
+                if self.state != "connected":  # later ones only change the pace
+                    log.info("controller %s: connected", self._succession.address)
                 self.state = "connected"
-                self._interval_ns = max(message.welcome.report_interval_ms, 10) * MS_NS
+                self._cadence.adopt(message.welcome)
+                self._takes_riders = message.welcome.takes_riders
+                if message.welcome.is_from_shard:
+                    self._is_behind_shard.set()
                 changed = self._directory.learn(keys=message.welcome.feedback_keys)
             elif message.HasField("receipt"):
                 # Only now: two agents with one name are each welcomed, then thrown off.
@@ -156,36 +183,41 @@ class ReportStream:
     def _forget_through(self, sequence: int) -> None:
         self._outbox.drop_while(lambda sealed: sealed.sequence <= sequence)
 
+    def _forget_stale(self) -> None:
+        oldest_ns = time.monotonic_ns() - _STALE_AFTER_NS
+        if stale := [sealed.sequence for sealed in self._outbox if sealed.sealed_ns < oldest_ns]:
+            self._outbox.shed += sum(sequence > self._written_sequence for sequence in stale)
+            self._forget_through(stale[-1])
+
     async def _write(self, call: Call) -> None:
+        self._takes_riders, bundler = False, Bundler(call.write)
         await call.write(pb.AgentMessage(hello=self._hello))
+        if self._cadence.is_slowed:
+            self._forget_stale()
         sent_sequence = 0
         asked: set[str] = set()
         asked_ns = refreshed_ns = 0
         while True:
             now_ns, last_sequence = time.monotonic_ns(), sent_sequence
+            bundler.is_allowed = self._takes_riders
             for sealed in [sealed for sealed in self._outbox if sealed.sequence > sent_sequence]:
                 written_ns = time.monotonic_ns()
                 message = pb.AgentMessage(written_ms=written_ns // MS_NS)
                 message.report.ParseFromString(sealed.report)
                 message.report.age_ms = (written_ns - sealed.sealed_ns) // MS_NS
-                await call.write(message)
-                sent_sequence = sealed.sequence
-            await self._write_more(call, has_reported=sent_sequence != last_sequence)
+                await bundler.flush()
+                await bundler.write(message)
+                sent_sequence = self._written_sequence = sealed.sequence
+            has_reported = sent_sequence != last_sequence
+            await self._write_more(bundler, has_reported=has_reported)
             if now_ns - asked_ns >= _ASK_AGAIN_NS:
                 asked, asked_ns = set(), now_ns
             wanted, self._directory.unknown = self._directory.unknown - asked, set()
             asked |= wanted
-            if not refreshed_ns or now_ns - refreshed_ns >= _REFRESH_DIRECTORY_NS:
+            if not refreshed_ns or (has_reported and now_ns - refreshed_ns >= _REFRESH_DIRECTORY_NS):
                 wanted, refreshed_ns = wanted.union(self._directory.learned_addresses), now_ns
             addresses = iter(wanted)
             while query := list(islice(addresses, _ADDRESSES_PER_QUERY)):
-                await call.write(pb.AgentMessage(peer_query=pb.PeerQuery(nic_addresses=query)))
+                await bundler.write(pb.AgentMessage(peer_query=pb.PeerQuery(nic_addresses=query)))
+            await bundler.flush()
             await asyncio.sleep(_POLL_S)
-
-
-async def _why_ended(call: Call) -> str:
-    if not call.done():
-        return "the stream broke"
-    if await call.code() is grpc.StatusCode.UNIMPLEMENTED:
-        return "it is of a release that does not take this stream; upgrade it"
-    return explain_failure(await call.details())

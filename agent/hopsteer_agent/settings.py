@@ -10,6 +10,7 @@ from hopsteer_agent.defaults import RUN_DIR, SUMMARIES_PER_S
 from hopsteer_agent.host.settings import HostSettings
 from hopsteer_agent.steering.settings import Mode, PolicySettings
 from hopsteer_proto.defaults import MAX_RULES, check_name, check_pattern
+from hopsteer_proto.link_settings import ControllerLinkSettings as ControllerLinkSettings
 from hopsteer_runtime.addresses import (
     canonical_ip,
     canonical_network,
@@ -17,7 +18,7 @@ from hopsteer_runtime.addresses import (
     parse_ip_endpoint,
 )
 from hopsteer_runtime.folders import default_state_dir
-from hopsteer_runtime.settings import ANY_CASE, ONE_OR_MANY, ControllerAddresses, FilePath, Settings
+from hopsteer_runtime.settings import ANY_CASE, ONE_OR_MANY, FilePath, Settings
 from hopsteer_telemetry import DecoderOptions, Device, check_devices
 
 
@@ -97,21 +98,6 @@ class ProbeSettings(Settings):
     def _need_raw_for_headers(self) -> Self:
         if self.backend == "verbs" and self.format not in ("auto", "plain"):
             raise ValueError(f'a NIC cannot write the {self.format} header; use backend = "raw"')
-        return self
-
-
-class ControllerLinkSettings(Settings):
-    address: ControllerAddresses | None = None
-    token_file: FilePath | None = None
-    ca_file: FilePath | None = None
-    cert_file: FilePath | None = None
-    key_file: FilePath | None = None
-
-    @model_validator(mode="after")
-    def _need_token(self) -> Self:
-        if self.address and not self.token_file:
-            raise ValueError("an address needs a token_file, which `hopsteer credentials issue` makes")
-        self.require_together("cert_file", "key_file")
         return self
 
 

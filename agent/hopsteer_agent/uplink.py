@@ -5,9 +5,11 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from random import Random
 
 from hopsteer_agent.feedback.directory import Directory
-from hopsteer_agent.report_stream import Call, ReportStream
+from hopsteer_agent.report_stream import ReportStream
+from hopsteer_agent.riders import Bundler
 from hopsteer_agent.settings import ControllerLinkSettings
 from hopsteer_agent.steering.engine import Steering
 from hopsteer_proto import plan_messages
@@ -21,11 +23,13 @@ from hopsteer_proto.records import Move, Stage
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.addresses import is_canonical_ip
 from hopsteer_runtime.bounded import BoundedQueue
-from hopsteer_runtime.units import MS_NS
+from hopsteer_runtime.units import MS_NS, SECOND_NS
 from hopsteer_telemetry import QpSummary
 
 _WAITING_DECISIONS = 32
 _WAITING_NEWS = 4
+# In a large fleet the planner hears only from agents that have had trouble within this long.
+_OFFER_FOR_NS = 30 * SECOND_NS
 
 
 class _Mail:
@@ -44,6 +48,9 @@ class _Mail:
         self.has_orders = False
         self.wants_offers = False
         self.has_offered = False
+        self.offers_until_ns = 0
+        self.census_due_ns: int | None = None
+        self.jobs: set[str | None] = set()
 
 
 class Uplink(ReportStream):
@@ -97,12 +104,34 @@ class Uplink(ReportStream):
             steering.take_advice(self._usable_part(mail.advice.popleft()), now_ns)
         if has_reported and mail.is_welcome:
             self._gather_news(steering, now_ns)
-        if has_reported and mail.wants_offers and not mail.offers:
+        elif self._cadence.is_slowed and steering.newsdesk.is_urgent:
+            self.hurry()
+        if has_reported and mail.wants_offers and not mail.offers and self._should_offer(steering, now_ns):
             if not mail.has_offered:
                 steering.plans.start_afresh()
                 mail.has_offered = True
             if offer := steering.plans.offer(now_ns):
                 mail.offers.append(offer)
+
+    def _should_offer(self, steering: Steering, now_ns: int) -> bool:
+        mail = self._mail
+        if not self._cadence.is_slowed or steering.plans.has_trouble(now_ns):
+            mail.offers_until_ns = now_ns + _OFFER_FOR_NS
+        # The planner forgets an agent that stops, so the next offer must be whole.
+        mail.has_offered &= now_ns < mail.offers_until_ns
+        return now_ns < mail.offers_until_ns
+
+    def _is_census_due(self, steering: Steering, now_ns: int) -> bool:
+        mail, interval_ns = self._mail, self._cadence.census_interval_ns
+        if not interval_ns:
+            return not mail.reports_briefed % CENSUS_EVERY_REPORTS
+        jobs, mail.jobs = mail.jobs, {entry.job for entry in steering.table.entries.values()}
+        if mail.census_due_ns is None:  # a whole fleet may have connected just now
+            mail.census_due_ns, jobs = now_ns + Random().randrange(interval_ns), mail.jobs
+        if now_ns < mail.census_due_ns and jobs == mail.jobs:
+            return False
+        mail.census_due_ns = now_ns + interval_ns
+        return True
 
     def _usable_part(self, advice: Advice) -> Advice:
         errands = tuple(filter(self._can_run, advice.errands[:MAX_ERRANDS]))
@@ -118,7 +147,7 @@ class Uplink(ReportStream):
         mail = self._mail
         if not mail.reports_briefed:
             steering.newsdesk.start_afresh()
-        if not mail.reports_briefed % CENSUS_EVERY_REPORTS:
+        if self._is_census_due(steering, now_ns):
             mail.census.append(steering.newsdesk.census(self._hello.nic_addresses, now_ns))
         if news := steering.take_news(now_ns):
             mail.news.append((time.monotonic_ns(), news))
@@ -144,7 +173,7 @@ class Uplink(ReportStream):
             with suppress(MalformedReportError):
                 mail.plans.append(plan_messages.plan_from_message(message.plan))
 
-    async def _write_more(self, call: Call, *, has_reported: bool) -> None:
+    async def _write_more(self, call: Bundler, *, has_reported: bool) -> None:
         mail = self._mail
         while mail.obeyed:
             await call.write(pb.AgentMessage(obeyed=plan_messages.orders_to_message(mail.obeyed.popleft())))

@@ -22,7 +22,7 @@ class Member:
     name: str
     boot_id: int
     heard_ns: int
-    kind: Literal["agent", "collector"] = "agent"
+    kind: Literal["agent", "collector", "shard"] = "agent"
     mode: str = ""
     feedback_endpoint: str = ""
     nic_addresses: tuple[str, ...] = ()
@@ -32,6 +32,8 @@ class Member:
     # When the controller will have made up for the time that it has spent on this agent.
     repaid_ns: int = 0
     transit: Transit = field(default_factory=Transit)
+    # Whether its last routine report under overload was dropped.
+    was_shed: bool = False
     streams: int = 0
     last_sequence: int | None = None
     collector_health: CollectorHealth | None = None
@@ -43,7 +45,8 @@ class Member:
             if sequence <= self.last_sequence:
                 self.reports["repeated"] += 1
                 return False
-            self.reports += Counter(missed=min(sequence - self.last_sequence - 1, 1 << 32))
+            if missed := min(sequence - self.last_sequence - 1, 1 << 32):
+                self.reports["missed"] += missed
         self.last_sequence = sequence
         return True
 

@@ -1,6 +1,6 @@
-"""How often agents should report, given how many there are and whether the controller keeps up. It does no I/O.
+"""How often agents should report, given their number and whether the controller keeps up. It does no I/O.
 
-A routine report costs the controller much the same whatever it holds, so a larger fleet sends fewer and longer
+A routine report costs the controller much the same whatever it holds, so a larger fleet sends fewer, longer
 ones. What cannot wait is sent early by the agent that sees it.
 """
 
@@ -42,7 +42,8 @@ class Pace:
 
     @property
     def urgent_gap_ns(self) -> int:
-        return _OVERLOADED_URGENT_GAP_NS if self.is_overloaded else self.quickest_ns
+        """Short of a period, so that each has the rows of any trouble that lasts."""
+        return _OVERLOADED_URGENT_GAP_NS if self.is_overloaded else self.quickest_ns * 3 // 2
 
     @property
     def census_interval_ns(self) -> int:

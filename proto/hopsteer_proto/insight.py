@@ -234,6 +234,15 @@ class Leadership:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ShardStatus:
+    name: str
+    connected: bool
+    age_ns: int
+    agents: int
+    is_overloaded: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class FleetStatus:
     """What the controller sees, and what it cannot.
 
@@ -269,4 +278,7 @@ class FleetStatus:
     schedulers: tuple[SchedulerStatus, ...] = ()
     influxdb: InfluxStatus | None = None
     collectors: tuple[CollectorStatus, ...] = ()
+    report_interval_ns: int | None = None
+    is_overloaded: bool = False
+    shards: tuple[ShardStatus, ...] = ()
     leadership: Leadership | None = None

@@ -9,6 +9,10 @@ from hopsteer_runtime.addresses import check_grpc_target, is_local
 from hopsteer_runtime.errors import BadInputError
 from hopsteer_runtime.tls_files import read_authorities, read_pair
 
+MAX_RIDERS = 16
+# A reply costs the server about as much as the report did, so receipts are occasional.
+REPORTS_PER_RECEIPT = 4
+
 _KEEPALIVE_OPTIONS = [
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 5_000),

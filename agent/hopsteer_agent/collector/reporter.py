@@ -72,6 +72,8 @@ class Reporter:
                 self._drops[key] = drop
             else:
                 self._shed_drops += 1
+        if any(not drop.other_traffic for drop in drops) or len(self._samples) >= MAX_REPORT_ROWS // 4:
+            self._stream.hurry()
 
     def _annex(self, report: pb.Report) -> None:
         now_ns = time.monotonic_ns()

@@ -32,6 +32,15 @@ class _Nic:
     told_ns: int = 0
 
     @property
+    def has_changed(self) -> bool:
+        """Whether it has a new speed, or has been pausing its switch, since news was last taken."""
+        (since_ns, before), now = self.reported, self.counters
+        paused_ns = (now.pausing_ns or 0) - (before.pausing_ns or 0)
+        return now.speed_bps != before.speed_bps or paused_ns > _WORTH_TELLING_SHARE * (
+            self.read_ns - since_ns
+        )
+
+    @property
     def is_paused(self) -> bool:
         since_ns, before = self.moving
         return self.read_ns - since_ns >= _PAUSED_AFTER_NS and (self.counters.pauses or 0) > (
@@ -56,6 +65,13 @@ class Newsdesk:
         self._counted_ns = 0
         # On a real host, the kernel has more to tell.
         self.amend_census: Callable[[Census, int], Census] = lambda census, _: census
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether the news so far tells of trouble, and does not only repeat that all is well."""
+        if self._stalls or any(shared.naks for shared in self._shared.values()):
+            return True
+        return any(nic.is_paused or nic.has_changed for nic in self._nics.values())
 
     def note_counters(self, counters: NicCounters, now_ns: int) -> None:
         if not isinstance(counters.sender, str):

@@ -37,6 +37,13 @@ class PlanKeeper:
         """The next offer goes to a controller that has heard none."""
         self._queue_pairs, self._path_maps = [], {}
 
+    def has_trouble(self, now_ns: int) -> bool:
+        """Whether a plan is in force, or a QP that one could move has met congestion since the last offer."""
+        entries = self._table.entries.values()
+        return now_ns < self.expires_ns or any(
+            e.was_troubled and self._is_plannable(e, now_ns) for e in entries
+        )
+
     def offer(self, now_ns: int) -> Offer | None:
         entries = [entry for entry in self._table.entries.values() if self._is_plannable(entry, now_ns)]
         if len(entries) > plans.MAX_OFFERED_QUEUE_PAIRS:

@@ -10,7 +10,7 @@ import click
 from hopsteer.commands.options import PATH, ca_file_flag, json_flag, one_of
 from hopsteer_runtime.addresses import canonical_ip, canonical_network
 
-_ROLES = one_of("agent", "collector", "viewer", "scheduler", "operator")
+_ROLES = one_of("agent", "collector", "shard", "viewer", "scheduler", "operator")
 _HOUR_NS = 3600 * 10**9
 
 _days_flag = click.option(

@@ -24,7 +24,7 @@ _SETTINGS_KEYS = {
 }
 
 
-def daemon_flags(role: str) -> Callable[[_Command], _Command]:
+def daemon_flags(role: str, *, has_metrics: bool = True) -> Callable[[_Command], _Command]:
     flags = (
         click.option(
             "--credentials", type=PATH, metavar="DIR", help="A folder from `hopsteer credentials issue`."
@@ -40,7 +40,7 @@ def daemon_flags(role: str) -> Callable[[_Command], _Command]:
     )
 
     def decorate(command: _Command) -> _Command:
-        for flag in reversed(flags):
+        for flag in reversed(flags if has_metrics else flags[:-1]):
             command = flag(command)
         return command
 

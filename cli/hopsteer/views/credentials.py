@@ -45,6 +45,9 @@ def print_issued(outcome: Outcome, out: Path, *, as_json: bool) -> None:
         print(f"Move {which} to its machine as /etc/hopsteer/collector-credentials, and there run:")
         print("  hopsteer collector --config FILE --credentials /etc/hopsteer/collector-credentials")
         print("For a collector in an agent, name the folder in the agent's collector.credentials.")
+    elif first.role is Role.SHARD:
+        print(f"Move {which} to its machine as /etc/hopsteer/shard-credentials, and there run:")
+        print("  hopsteer shard --config FILE --credentials /etc/hopsteer/shard-credentials")
     else:
         print(f"Move {which} to its holder's ~/.config/hopsteer, or name it with --credentials.")
 

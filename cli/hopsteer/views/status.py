@@ -6,6 +6,7 @@ from rich.text import Text
 
 from hopsteer.views.incidents import style_of, summary_text
 from hopsteer.views.output import print_json
+from hopsteer.views.pace import pace_lines
 from hopsteer.views.schedulers import scheduler_line
 from hopsteer.views.screen import Line, clock, concern_text, length, listed, print_rows, rows_of, wrapped
 from hopsteer.views.tables import make_console
@@ -37,6 +38,7 @@ def _lines(status: FleetStatus) -> Iterator[Line]:
     is_whole = 0 < status.agents.get("fresh", 0) == sum(status.agents.values())
     text = agents + (modes and f"; by mode, {modes}") if agents else "none has connected"
     yield Line("Agents", text, "" if is_whole else "yellow")
+    yield from pace_lines(status)
     if collectors := status.collectors:
         up, exporters = sum(c.connected for c in collectors), sum(c.health.exporters for c in collectors)
         text = f"{up:,} of {len(collectors):,} connected, for {count_of(exporters, 'exporter')}"

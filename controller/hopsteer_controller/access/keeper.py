@@ -130,9 +130,10 @@ class AccessKeeper:
         if not session.caller.is_shared:
             is_valid = titles.issued.holder(session.digest, time.time_ns())
             return None if is_valid else RefusedError(f"the credential of {name} was revoked or replaced")
-        if session.caller.role is Role.COLLECTOR:
-            problem = f"{name} has been issued its own credential, so collector.token will not do"
-            return RefusedError(problem) if name.lower() in titles.issued.collectors else None
+        if (role := session.caller.role) is not Role.AGENT:
+            issued = titles.issued.collectors if role is Role.COLLECTOR else titles.issued.shards
+            problem = f"{name} has been issued its own credential, so {role.token_file} will not do"
+            return RefusedError(problem) if name.lower() in issued else None
         if not self._state.settings.access.shared_agent_token:
             return RefusedError("the shared agent.token is turned off; use `hopsteer credentials issue`")
         if titles.is_reserved(name):

@@ -157,6 +157,7 @@ class Issued:
             key: credential for key, credential in register.by_name().items() if credential.role is Role.AGENT
         }
         self.collectors = {c.name.lower(): c for c in register.credentials if c.role is Role.COLLECTOR}
+        self.shards = {c.name.lower() for c in register.credentials if c.role is Role.SHARD}
         valid = [credential for credential in register.credentials if not credential.is_revoked]
         self.agent_at = {address: credential.name for credential in valid for address in credential.addresses}
         self._by_digest = {

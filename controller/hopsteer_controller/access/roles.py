@@ -7,6 +7,7 @@ from typing import NamedTuple
 class Role(StrEnum):
     AGENT = "agent"
     COLLECTOR = "collector"
+    SHARD = "shard"
     VIEWER = "viewer"
     SCHEDULER = "scheduler"
     OPERATOR = "operator"
@@ -19,7 +20,7 @@ class Role(StrEnum):
     @property
     def is_daemon(self) -> bool:
         """Its holder states its name on a stream, and that must be its credential's and its certificate's."""
-        return self in (Role.AGENT, Role.COLLECTOR)
+        return self in (Role.AGENT, Role.COLLECTOR, Role.SHARD)
 
 
 class Caller(NamedTuple):

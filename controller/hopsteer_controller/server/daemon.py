@@ -15,7 +15,7 @@ from hopsteer_controller.access.directions import leave_directions
 from hopsteer_controller.access.register_file import ETCD_FILE
 from hopsteer_controller.link_names import LinkNames
 from hopsteer_controller.rest.extension import Extension
-from hopsteer_controller.server.agent_service import AgentService
+from hopsteer_controller.server.agent_service import add_agent_service
 from hopsteer_controller.server.grpc_shell import add_operations
 from hopsteer_controller.server.listeners import Listeners, add_health
 from hopsteer_controller.server.periods import Periods
@@ -25,9 +25,9 @@ from hopsteer_controller.topology_files import load_topology
 from hopsteer_proto.contract import SERVICES
 from hopsteer_proto.transport import SERVER_OPTIONS
 from hopsteer_proto.v1 import controller_pb2 as pb
-from hopsteer_proto.v1 import controller_pb2_grpc as pb_grpc
 from hopsteer_runtime.credentials import read_or_create_secrets
 from hopsteer_runtime.daemon import run_together
+from hopsteer_runtime.descriptors import raise_descriptor_limit
 from hopsteer_runtime.folders import own_folder
 
 log = logging.getLogger(__name__)
@@ -43,6 +43,7 @@ async def serve(
     imported = load_topology(settings.topology) if settings.topology else None
     for note in imported.notes if imported else ():
         log.warning("%s", note)
+    raise_descriptor_limit()
     listeners = Listeners(settings)
 
     async def lead(state: State, make_way: Callable[[], Awaitable[None]] | None = None) -> None:
@@ -102,13 +103,13 @@ async def _lead(
 
 async def _build_server(settings: ControllerSettings, state: State) -> grpc.aio.Server:
     welcome = pb.Welcome(
-        report_interval_ms=settings.period_ms // 2,  # so that no period misses an agent
         feedback_keys=read_or_create_secrets(settings.state_dir / "feedback.key"),
         makes_plans=settings.plan,
         term=state.tenure.term,
     )
     server = grpc.aio.server(options=SERVER_OPTIONS)
-    pb_grpc.add_AgentServiceServicer_to_server(AgentService(state, welcome), server)
+    state.pacer.introduce(welcome)
+    add_agent_service(server, state)
     add_operations(server, state)
     services = [service.full_name for service in SERVICES]
     await add_health(server, state.tenure)

@@ -1,43 +1,77 @@
-"""Writes to agents' streams. A slow agent holds up nobody else."""
+"""Writes to agents' streams. A slow agent holds up nobody else, and nor does a message for thousands."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol
 
 import grpc
 
 from hopsteer_proto.v1 import controller_pb2 as pb
 
+# About 3 ms of work, after which reports and queries have their turn.
+_STARTS_PER_TURN = 16
+
+
+class Outlet(Protocol):
+    def push(self, message: pb.ControllerMessage) -> None:
+        """It replaces any message of its kind that is still waiting."""
+
+
+class Turnstile:
+    """Lets a few calls through in each turn of the event loop."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[Callable[[], None]] = deque()
+
+    def enter(self, call: Callable[[], None]) -> None:
+        if not self._waiting:
+            asyncio.get_running_loop().call_soon(self._turn)
+        self._waiting.append(call)
+
+    def _turn(self) -> None:
+        calls = [self._waiting.popleft() for _ in range(min(_STARTS_PER_TURN, len(self._waiting)))]
+        if self._waiting:
+            asyncio.get_running_loop().call_soon(self._turn)
+        for call in calls:
+            call()
+
 
 class Downlink:
-    def __init__(self, context: grpc.aio.ServicerContext[pb.AgentMessage, pb.ControllerMessage]) -> None:
-        self._context = context
+    def __init__(self, context: grpc.aio.ServicerContext[bytes, bytes], turnstile: Turnstile) -> None:
+        self._context, self._turnstile = context, turnstile
         self._turn = asyncio.Lock()
         self._waiting: dict[str | None, pb.ControllerMessage] = {}
         self._pusher: asyncio.Task[None] | None = None
+        self._is_closed = False
 
     async def write(self, message: pb.ControllerMessage) -> None:
         async with self._turn:
-            await self._context.write(message)
+            await self._context.write(message.SerializeToString())
 
     def push(self, message: pb.ControllerMessage) -> None:
-        """It replaces any message of its kind that is still waiting."""
+        if not self._waiting:
+            self._turnstile.enter(self._start_pushing)
         self._waiting[message.WhichOneof("kind")] = message
-        if self._pusher is None or self._pusher.done():
-            self._pusher = asyncio.create_task(self._push_all())
 
-    def close(self) -> None:
-        if self._pusher:
-            self._pusher.cancel()
-
-    async def _push_all(self) -> None:
+    async def flush(self) -> None:
         # A stream that has broken is its reader's business.
         with suppress(grpc.aio.BaseError, grpc.RpcError, asyncio.InvalidStateError):
             while self._waiting:
                 await self.write(self._waiting.pop(next(iter(self._waiting))))
 
+    def close(self) -> None:
+        self._is_closed = True
+        if self._pusher:
+            self._pusher.cancel()
 
-class Downlinks(dict[str, Downlink]):
+    def _start_pushing(self) -> None:
+        if self._waiting and not self._is_closed and (self._pusher is None or self._pusher.done()):
+            self._pusher = asyncio.create_task(self.flush())
+
+
+class Downlinks(dict[str, Outlet]):
     def __init__(self, may_act: Callable[[], bool] = lambda: True) -> None:
         self._may_act = may_act
 

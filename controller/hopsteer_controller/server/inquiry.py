@@ -18,11 +18,14 @@ class _Listening:
 
     def __init__(self, state: "State") -> None:
         self._state = state
-        self._fresh_ns = max(SECOND_NS, 2 * state.settings.period_ms * MS_NS)
+        self._least_fresh_ns = max(SECOND_NS, 2 * state.settings.period_ms * MS_NS)
 
     def __contains__(self, address: object) -> bool:
         member = self._state.fleet.holder_of(str(address))
-        return bool(member and member.streams and self._state.clock_ns() - member.heard_ns <= self._fresh_ns)
+        if not (member and member.streams):
+            return False
+        fresh_ns = max(self._least_fresh_ns, self._state.pacer.interval_ns(member.name) * 3 // 2)
+        return self._state.clock_ns() - member.heard_ns <= fresh_ns
 
 
 class Inquiry:
@@ -46,3 +49,5 @@ class Inquiry:
             if id(advice) not in messages:
                 messages[id(advice)] = pb.ControllerMessage(advice=to_message(advice, pb.Advice))
             state.downlinks.push(agent, messages[id(advice)])
+            ends = {address for errand in advice.errands for address in (errand.src, errand.dst)}
+            state.pacer.hurry(filter(None, map(state.fleet.owner_of, ends)), now_ns)

@@ -32,7 +32,7 @@ class Listeners:
         self._needs_http = "http" in settings.model_fields_set
 
     def bind_grpc(self, server: grpc.aio.Server) -> None:
-        self.grpc_address = _listen(server, self.grpc_address, self.tls)
+        self.grpc_address = bind_grpc(server, self.grpc_address, self.tls)
 
     def bind_http(self, load_app: AppLoader) -> HttpListener | None:
         if self._http_address == HTTP_OFF:
@@ -87,7 +87,7 @@ def _has_listener(path: str) -> bool:
     return False
 
 
-def _listen(server: grpc.aio.Server, address: str, tls: ServerTls | None) -> str:
+def bind_grpc(server: grpc.aio.Server, address: str, tls: ServerTls | None) -> str:
     # gRPC would take a Unix socket away from the process that is listening on it.
     if address.startswith("unix:") and _has_listener(address.removeprefix("unix:")):
         raise HopsteerError(f"cannot listen on {address}: it is in use")

@@ -26,8 +26,10 @@ from hopsteer_controller.schedulers.desk import SchedulerDesk
 from hopsteer_controller.server.access import Gate
 from hopsteer_controller.server.downlinks import Downlinks
 from hopsteer_controller.server.inquiry import Inquiry
+from hopsteer_controller.server.pacer import Pacer
 from hopsteer_controller.server.planning_process import PlanningProcess
 from hopsteer_controller.server.settings import ControllerSettings
+from hopsteer_controller.shards.roll import ShardRoll
 from hopsteer_controller.store.audit import AuditLog
 from hopsteer_controller.store.interface import Store
 from hopsteer_controller.store.rule_keeper import RuleKeeper
@@ -70,6 +72,8 @@ class State:
         self.gate = Gate(settings.state_dir)
         self.fleet = Fleet()
         self.pace = Pace(settings.period_ms)
+        self.pacer = Pacer(self)
+        self.shards = ShardRoll()
         self.collectors = Collectors(self.fleet)
         self.downlinks = Downlinks(self.tenure.is_held)
         self.rulebook = Rulebook()
@@ -82,7 +86,9 @@ class State:
         planner = Planner(
             queue_bytes=settings.queue_bytes, lifetime_ns=settings.plan_lifetime_s * SECOND_NS, names=names
         )
-        self.planning = PlanningProcess(planner, self.downlinks) if settings.plan else None
+        self.planning = (
+            PlanningProcess(planner, self.downlinks, self.diagnoser, self.pace) if settings.plan else None
+        )
         self.devices = Devices(names, self.fleet, self.diagnoser)
         self.subjects = Subjects(
             names,
@@ -110,6 +116,7 @@ class State:
     def parts(self) -> tuple[Part, ...]:
         """They start and take their turns in this order, and stop in reverse."""
         return (
+            self.pacer,
             self.audit,
             self.rules,
             self.access,
@@ -128,7 +135,9 @@ class State:
         """What each full queue and table has dropped since the start."""
         mqtt = {f"mqtt_{kind}": count for kind, count in self.mqtt.shed.items()}
         influxdb = {f"influxdb_{reason}": count for reason, count in self.influxdb.shed.items()}
-        return self.diagnoser.shed | self.history.shed | self.gauges.shed | mqtt | influxdb
+        offers = {"offers": self.planning.shed_offers} if self.planning else {}
+        paced = dict(self.pace.shed) | self.shards.shed
+        return paced | self.diagnoser.shed | self.history.shed | self.gauges.shed | offers | mqtt | influxdb
 
     def clock_ns(self) -> int:
         """Unix time that never steps, so that setting the clock cannot age or revive evidence."""

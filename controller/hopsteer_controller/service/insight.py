@@ -133,6 +133,9 @@ async def get_status(state: State, caller: Caller, request: Nothing) -> FleetSta
         influxdb=state.influxdb.status,
         schedulers=state.schedulers.statuses(),
         collectors=collectors,
+        report_interval_ns=state.pace.interval_ns,
+        is_overloaded=state.pace.is_overloaded,
+        shards=state.shards.statuses(now_ns),
         leadership=state.tenure.status,
         concerns=status.list_concerns(
             fleet,

@@ -268,6 +268,8 @@ class Welcome(_message.Message):
     URGENT_GAP_MS_FIELD_NUMBER: _builtins.int
     CENSUS_INTERVAL_MS_FIELD_NUMBER: _builtins.int
     TAKES_RIDERS_FIELD_NUMBER: _builtins.int
+    URGENT_QUEUE_BYTES_FIELD_NUMBER: _builtins.int
+    IS_FROM_SHARD_FIELD_NUMBER: _builtins.int
     TERM_FIELD_NUMBER: _builtins.int
     report_interval_ms: _builtins.int
     makes_plans: _builtins.bool
@@ -277,6 +279,10 @@ class Welcome(_message.Message):
     census_interval_ms: _builtins.int
     """If zero, a census goes with every fourth report."""
     takes_riders: _builtins.bool
+    urgent_queue_bytes: _builtins.int
+    """A row whose mean queue is this deep is urgent."""
+    is_from_shard: _builtins.bool
+    """A shard passed this on. It follows the leader, so the agent need not."""
     term: _builtins.int
     """Above that of any earlier leader, or 0 on SQLite. An agent drops a stream whose term is past."""
     @_builtins.property
@@ -292,11 +298,13 @@ class Welcome(_message.Message):
         urgent_gap_ms: _builtins.int = ...,
         census_interval_ms: _builtins.int = ...,
         takes_riders: _builtins.bool = ...,
+        urgent_queue_bytes: _builtins.int = ...,
+        is_from_shard: _builtins.bool = ...,
         term: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["census_interval_ms", b"census_interval_ms", "feedback_keys", b"feedback_keys", "makes_plans", b"makes_plans", "report_interval_ms", b"report_interval_ms", "takes_riders", b"takes_riders", "term", b"term", "urgent_gap_ms", b"urgent_gap_ms"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["census_interval_ms", b"census_interval_ms", "feedback_keys", b"feedback_keys", "is_from_shard", b"is_from_shard", "makes_plans", b"makes_plans", "report_interval_ms", b"report_interval_ms", "takes_riders", b"takes_riders", "term", b"term", "urgent_gap_ms", b"urgent_gap_ms", "urgent_queue_bytes", b"urgent_queue_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -432,6 +440,356 @@ class Report(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Report: _TypeAlias = Report  # noqa: Y015
+
+@_typing.final
+class ShardMessage(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ShedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    HELLO_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
+    PICKED_FIELD_NUMBER: _builtins.int
+    RECALLED_FIELD_NUMBER: _builtins.int
+    ROLLUP_FIELD_NUMBER: _builtins.int
+    WRITTEN_MS_FIELD_NUMBER: _builtins.int
+    IS_OVERLOADED_FIELD_NUMBER: _builtins.int
+    SHED_FIELD_NUMBER: _builtins.int
+    rollup: _builtins.bytes
+    """Per-link sums of every row. It starts with its own version."""
+    written_ms: _builtins.int
+    """As an agent's."""
+    is_overloaded: _builtins.bool
+    @_builtins.property
+    def hello(self) -> Global___Hello: ...
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentEvent]:
+        """In the order in which they happened."""
+
+    @_builtins.property
+    def picked(self) -> Global___SummaryColumns:
+        """The rows that it picked for the diagnosis, and earlier ones of links that have since come to be watched."""
+
+    @_builtins.property
+    def recalled(self) -> Global___SummaryColumns: ...
+    @_builtins.property
+    def shed(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Since the stream began: routine_reports, censuses, trouble_rows and links."""
+
+    def __init__(
+        self,
+        *,
+        hello: Global___Hello | None = ...,
+        events: _abc.Iterable[Global___AgentEvent] | None = ...,
+        picked: Global___SummaryColumns | None = ...,
+        recalled: Global___SummaryColumns | None = ...,
+        rollup: _builtins.bytes = ...,
+        written_ms: _builtins.int = ...,
+        is_overloaded: _builtins.bool = ...,
+        shed: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello", "picked", b"picked", "recalled", b"recalled"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "hello", b"hello", "is_overloaded", b"is_overloaded", "picked", b"picked", "recalled", b"recalled", "rollup", b"rollup", "shed", b"shed", "written_ms", b"written_ms"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShardMessage: _TypeAlias = ShardMessage  # noqa: Y015
+
+@_typing.final
+class AgentEvent(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STREAM_FIELD_NUMBER: _builtins.int
+    OPENED_FIELD_NUMBER: _builtins.int
+    RELAYED_FIELD_NUMBER: _builtins.int
+    REDUCED_FIELD_NUMBER: _builtins.int
+    CLOSED_FIELD_NUMBER: _builtins.int
+    stream: _builtins.int
+    """The shard's number for the agent's stream. It is never used again."""
+    relayed: _builtins.bytes
+    """A serialized AgentMessage."""
+    closed: _builtins.bool
+    @_builtins.property
+    def opened(self) -> Global___StreamOpened: ...
+    @_builtins.property
+    def reduced(self) -> Global___ReportReduced: ...
+    def __init__(
+        self,
+        *,
+        stream: _builtins.int = ...,
+        opened: Global___StreamOpened | None = ...,
+        relayed: _builtins.bytes = ...,
+        reduced: Global___ReportReduced | None = ...,
+        closed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["closed", b"closed", "kind", b"kind", "opened", b"opened", "reduced", b"reduced", "relayed", b"relayed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed", b"closed", "kind", b"kind", "opened", b"opened", "reduced", b"reduced", "relayed", b"relayed", "stream", b"stream"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["opened", "relayed", "reduced", "closed"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___AgentEvent: _TypeAlias = AgentEvent  # noqa: Y015
+
+@_typing.final
+class StreamOpened(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HELLO_FIELD_NUMBER: _builtins.int
+    TOKEN_SHA256_FIELD_NUMBER: _builtins.int
+    CERTIFIED_NAMES_FIELD_NUMBER: _builtins.int
+    token_sha256: _builtins.str
+    """In hexadecimal. The leader admits the agent, so a shard holds no agent's credential."""
+    @_builtins.property
+    def hello(self) -> Global___Hello: ...
+    @_builtins.property
+    def certified_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of the agent's certificate, if the shard required one."""
+
+    def __init__(
+        self,
+        *,
+        hello: Global___Hello | None = ...,
+        token_sha256: _builtins.str = ...,
+        certified_names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["hello", b"hello"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["certified_names", b"certified_names", "hello", b"hello", "token_sha256", b"token_sha256"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StreamOpened: _TypeAlias = StreamOpened  # noqa: Y015
+
+@_typing.final
+class ReportReduced(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    UNTIMED_ROWS_FIELD_NUMBER: _builtins.int
+    sequence: _builtins.int
+    outcome: _builtins.str
+    """"ingested", "stale", "malformed", "repeated" or "shed"."""
+    untimed_rows: _builtins.int
+    def __init__(
+        self,
+        *,
+        sequence: _builtins.int = ...,
+        outcome: _builtins.str = ...,
+        untimed_rows: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome", "sequence", b"sequence", "untimed_rows", b"untimed_rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportReduced: _TypeAlias = ReportReduced  # noqa: Y015
+
+@_typing.final
+class LeaderMessage(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WELCOME_FIELD_NUMBER: _builtins.int
+    DELIVERIES_FIELD_NUMBER: _builtins.int
+    WATCHED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def welcome(self) -> Global___ShardWelcome:
+        """It comes first."""
+
+    @_builtins.property
+    def deliveries(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentDelivery]: ...
+    @_builtins.property
+    def watched(self) -> Global___WatchedLinks:
+        """It replaces the last."""
+
+    def __init__(
+        self,
+        *,
+        welcome: Global___ShardWelcome | None = ...,
+        deliveries: _abc.Iterable[Global___AgentDelivery] | None = ...,
+        watched: Global___WatchedLinks | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["watched", b"watched", "welcome", b"welcome"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deliveries", b"deliveries", "watched", b"watched", "welcome", b"welcome"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LeaderMessage: _TypeAlias = LeaderMessage  # noqa: Y015
+
+@_typing.final
+class ShardWelcome(_message.Message):
+    """It comes again whenever the pace changes."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TERM_FIELD_NUMBER: _builtins.int
+    PERIOD_MS_FIELD_NUMBER: _builtins.int
+    PACE_MS_FIELD_NUMBER: _builtins.int
+    QUEUE_BYTES_FIELD_NUMBER: _builtins.int
+    LOSSLESS_FIELD_NUMBER: _builtins.int
+    AGENT_TIME_SHARE_FIELD_NUMBER: _builtins.int
+    term: _builtins.int
+    period_ms: _builtins.int
+    pace_ms: _builtins.int
+    """Zero while agents report twice a period."""
+    queue_bytes: _builtins.int
+    lossless: _builtins.bool
+    agent_time_share: _builtins.float
+    def __init__(
+        self,
+        *,
+        term: _builtins.int = ...,
+        period_ms: _builtins.int = ...,
+        pace_ms: _builtins.int = ...,
+        queue_bytes: _builtins.int = ...,
+        lossless: _builtins.bool = ...,
+        agent_time_share: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_time_share", b"agent_time_share", "lossless", b"lossless", "pace_ms", b"pace_ms", "period_ms", b"period_ms", "queue_bytes", b"queue_bytes", "term", b"term"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShardWelcome: _TypeAlias = ShardWelcome  # noqa: Y015
+
+@_typing.final
+class AgentDelivery(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STREAMS_FIELD_NUMBER: _builtins.int
+    ADMITTED_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def streams(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def admitted(self) -> Global___StreamAdmitted: ...
+    @_builtins.property
+    def message(self) -> Global___ControllerMessage: ...
+    @_builtins.property
+    def ended(self) -> Global___StreamEnded: ...
+    def __init__(
+        self,
+        *,
+        streams: _abc.Iterable[_builtins.int] | None = ...,
+        admitted: Global___StreamAdmitted | None = ...,
+        message: Global___ControllerMessage | None = ...,
+        ended: Global___StreamEnded | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "ended", b"ended", "kind", b"kind", "message", b"message"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "ended", b"ended", "kind", b"kind", "message", b"message", "streams", b"streams"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["admitted", "message", "ended"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___AgentDelivery: _TypeAlias = AgentDelivery  # noqa: Y015
+
+@_typing.final
+class StreamAdmitted(_message.Message):
+    """It comes again if the agent's addresses change."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NIC_ADDRESSES_FIELD_NUMBER: _builtins.int
+    LAST_SEQUENCE_FIELD_NUMBER: _builtins.int
+    last_sequence: _builtins.int
+    """Of the last report that the leader has had from this run of the agent."""
+    @_builtins.property
+    def nic_addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        nic_addresses: _abc.Iterable[_builtins.str] | None = ...,
+        last_sequence: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_last_sequence", b"_last_sequence", "last_sequence", b"last_sequence"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_last_sequence", b"_last_sequence", "last_sequence", b"last_sequence", "nic_addresses", b"nic_addresses"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__last_sequence: _TypeAlias = _typing.Literal["last_sequence"]  # noqa: Y015
+    _WhichOneofArgType__last_sequence: _TypeAlias = _typing.Literal["_last_sequence", b"_last_sequence"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__last_sequence) -> _WhichOneofReturnType__last_sequence | None: ...
+
+Global___StreamAdmitted: _TypeAlias = StreamAdmitted  # noqa: Y015
+
+@_typing.final
+class StreamEnded(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: _builtins.int
+    DETAILS_FIELD_NUMBER: _builtins.int
+    code: _builtins.int
+    """gRPC's status code and message, for the agent."""
+    details: _builtins.str
+    def __init__(
+        self,
+        *,
+        code: _builtins.int = ...,
+        details: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["code", b"code", "details", b"details"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StreamEnded: _TypeAlias = StreamEnded  # noqa: Y015
+
+@_typing.final
+class WatchedLinks(_message.Message):
+    """The leader wants the rows that cross these links, or run to or from these addresses, though they are calm."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LINKS_FIELD_NUMBER: _builtins.int
+    WITNESSED_FIELD_NUMBER: _builtins.int
+    ADDRESSES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def links(self) -> _containers.RepeatedCompositeFieldContainer[Global___Link]: ...
+    @_builtins.property
+    def witnessed(self) -> _containers.RepeatedCompositeFieldContainer[Global___Link]: ...
+    @_builtins.property
+    def addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        links: _abc.Iterable[Global___Link] | None = ...,
+        witnessed: _abc.Iterable[Global___Link] | None = ...,
+        addresses: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["addresses", b"addresses", "links", b"links", "witnessed", b"witnessed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchedLinks: _TypeAlias = WatchedLinks  # noqa: Y015
 
 @_typing.final
 class SwitchDrop(_message.Message):

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class AgentServiceStub:
-    """For agents and collectors, each with a token of its role.
+    """For agents, collectors and shards, each with a token of its role.
     """
 
     def __init__(self, channel):
@@ -45,10 +45,15 @@ class AgentServiceStub:
                 request_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.AgentMessage.SerializeToString,
                 response_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.ControllerMessage.FromString,
                 _registered_method=True)
+        self.Relay = channel.stream_stream(
+                '/hopsteer.v1.AgentService/Relay',
+                request_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.ShardMessage.SerializeToString,
+                response_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.LeaderMessage.FromString,
+                _registered_method=True)
 
 
 class AgentServiceServicer:
-    """For agents and collectors, each with a token of its role.
+    """For agents, collectors and shards, each with a token of its role.
     """
 
     def Connect(self, request_iterator, context):
@@ -60,6 +65,13 @@ class AgentServiceServicer:
 
     def Collect(self, request_iterator, context):
         """The same for a collector of switch exports, which sends only a Hello, reports and peer queries.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Relay(self, request_iterator, context):
+        """One stream per ingest shard, which carries those of its agents. It sends a Hello first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -78,6 +90,11 @@ def add_AgentServiceServicer_to_server(servicer, server):
                     request_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.AgentMessage.FromString,
                     response_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.ControllerMessage.SerializeToString,
             ),
+            'Relay': grpc.stream_stream_rpc_method_handler(
+                    servicer.Relay,
+                    request_deserializer=hopsteer__proto_dot_v1_dot_controller__pb2.ShardMessage.FromString,
+                    response_serializer=hopsteer__proto_dot_v1_dot_controller__pb2.LeaderMessage.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'hopsteer.v1.AgentService', rpc_method_handlers)
@@ -87,7 +104,7 @@ def add_AgentServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class AgentService:
-    """For agents and collectors, each with a token of its role.
+    """For agents, collectors and shards, each with a token of its role.
     """
 
     @staticmethod
@@ -134,6 +151,33 @@ class AgentService:
             '/hopsteer.v1.AgentService/Collect',
             hopsteer__proto_dot_v1_dot_controller__pb2.AgentMessage.SerializeToString,
             hopsteer__proto_dot_v1_dot_controller__pb2.ControllerMessage.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Relay(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/hopsteer.v1.AgentService/Relay',
+            hopsteer__proto_dot_v1_dot_controller__pb2.ShardMessage.SerializeToString,
+            hopsteer__proto_dot_v1_dot_controller__pb2.LeaderMessage.FromString,
             options,
             channel_credentials,
             insecure,

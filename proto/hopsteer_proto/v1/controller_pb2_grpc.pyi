@@ -31,7 +31,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class AgentServiceStub:
-    """For agents and collectors, each with a token of its role."""
+    """For agents, collectors and shards, each with a token of its role."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -41,19 +41,23 @@ class AgentServiceStub:
     """One stream per agent. The agent sends a Hello first, and gets a Welcome."""
     Collect: _grpc.StreamStreamMultiCallable[_controller_pb2.AgentMessage, _controller_pb2.ControllerMessage]
     """The same for a collector of switch exports, which sends only a Hello, reports and peer queries."""
+    Relay: _grpc.StreamStreamMultiCallable[_controller_pb2.ShardMessage, _controller_pb2.LeaderMessage]
+    """One stream per ingest shard, which carries those of its agents. It sends a Hello first."""
 
 @_typing.type_check_only
 class AgentServiceAsyncStub(AgentServiceStub):
-    """For agents and collectors, each with a token of its role."""
+    """For agents, collectors and shards, each with a token of its role."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Connect: _aio.StreamStreamMultiCallable[_controller_pb2.AgentMessage, _controller_pb2.ControllerMessage]  # type: ignore[assignment]
     """One stream per agent. The agent sends a Hello first, and gets a Welcome."""
     Collect: _aio.StreamStreamMultiCallable[_controller_pb2.AgentMessage, _controller_pb2.ControllerMessage]  # type: ignore[assignment]
     """The same for a collector of switch exports, which sends only a Hello, reports and peer queries."""
+    Relay: _aio.StreamStreamMultiCallable[_controller_pb2.ShardMessage, _controller_pb2.LeaderMessage]  # type: ignore[assignment]
+    """One stream per ingest shard, which carries those of its agents. It sends a Hello first."""
 
 class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
-    """For agents and collectors, each with a token of its role."""
+    """For agents, collectors and shards, each with a token of its role."""
 
     @_abc_1.abstractmethod
     def Connect(
@@ -70,6 +74,14 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_controller_pb2.ControllerMessage], _abc.AsyncIterator[_controller_pb2.ControllerMessage]]:
         """The same for a collector of switch exports, which sends only a Hello, reports and peer queries."""
+
+    @_abc_1.abstractmethod
+    def Relay(
+        self,
+        request_iterator: _MaybeAsyncIterator[_controller_pb2.ShardMessage],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_controller_pb2.LeaderMessage], _abc.AsyncIterator[_controller_pb2.LeaderMessage]]:
+        """One stream per ingest shard, which carries those of its agents. It sends a Hello first."""
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
 

@@ -831,6 +831,9 @@ class FleetStatus(_message.Message):
     SCHEDULERS_FIELD_NUMBER: _builtins.int
     INFLUXDB_FIELD_NUMBER: _builtins.int
     COLLECTORS_FIELD_NUMBER: _builtins.int
+    REPORT_INTERVAL_NS_FIELD_NUMBER: _builtins.int
+    IS_OVERLOADED_FIELD_NUMBER: _builtins.int
+    SHARDS_FIELD_NUMBER: _builtins.int
     LEADERSHIP_FIELD_NUMBER: _builtins.int
     time_ns: _builtins.int
     started_ns: _builtins.int
@@ -850,6 +853,10 @@ class FleetStatus(_message.Message):
     """"off", "connected" or "disconnected"."""
     queue_pairs_idle: _builtins.int
     """Resting, or only acknowledging."""
+    report_interval_ns: _builtins.int
+    """Between an agent's routine reports."""
+    is_overloaded: _builtins.bool
+    """It cannot keep up, or lately could not, and sheds routine reports."""
     @_builtins.property
     def agents(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """"fresh", "stale" and "gone"."""
@@ -885,6 +892,8 @@ class FleetStatus(_message.Message):
     @_builtins.property
     def collectors(self) -> _containers.RepeatedCompositeFieldContainer[_controller_pb2.CollectorStatus]: ...
     @_builtins.property
+    def shards(self) -> _containers.RepeatedCompositeFieldContainer[Global___ShardStatus]: ...
+    @_builtins.property
     def leadership(self) -> Global___Leadership:
         """Unset unless the controller uses etcd."""
 
@@ -917,17 +926,57 @@ class FleetStatus(_message.Message):
         schedulers: _abc.Iterable[_scheduler_pb2.SchedulerStatus] | None = ...,
         influxdb: Global___InfluxStatus | None = ...,
         collectors: _abc.Iterable[_controller_pb2.CollectorStatus] | None = ...,
+        report_interval_ns: _builtins.int | None = ...,
+        is_overloaded: _builtins.bool = ...,
+        shards: _abc.Iterable[Global___ShardStatus] | None = ...,
         leadership: Global___Leadership | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_store_error", b"_store_error", "breaker", b"breaker", "influxdb", b"influxdb", "leadership", b"leadership", "store_error", b"store_error"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_report_interval_ns", b"_report_interval_ns", "_store_error", b"_store_error", "breaker", b"breaker", "influxdb", b"influxdb", "leadership", b"leadership", "report_interval_ns", b"report_interval_ns", "store_error", b"store_error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_store_error", b"_store_error", "agents", b"agents", "automatic_isolation", b"automatic_isolation", "breaker", b"breaker", "collectors", b"collectors", "concerns", b"concerns", "has_topology", b"has_topology", "influxdb", b"influxdb", "isolated_links", b"isolated_links", "isolated_nodes", b"isolated_nodes", "jobs", b"jobs", "leadership", b"leadership", "links", b"links", "links_seen", b"links_seen", "modes", b"modes", "mqtt", b"mqtt", "open_incidents", b"open_incidents", "queue_pairs", b"queue_pairs", "queue_pairs_idle", b"queue_pairs_idle", "queue_pairs_seen", b"queue_pairs_seen", "rules", b"rules", "schedulers", b"schedulers", "shed", b"shed", "started_ns", b"started_ns", "store_error", b"store_error", "time_ns", b"time_ns", "unwritten", b"unwritten", "worst_incidents", b"worst_incidents"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_report_interval_ns", b"_report_interval_ns", "_store_error", b"_store_error", "agents", b"agents", "automatic_isolation", b"automatic_isolation", "breaker", b"breaker", "collectors", b"collectors", "concerns", b"concerns", "has_topology", b"has_topology", "influxdb", b"influxdb", "is_overloaded", b"is_overloaded", "isolated_links", b"isolated_links", "isolated_nodes", b"isolated_nodes", "jobs", b"jobs", "leadership", b"leadership", "links", b"links", "links_seen", b"links_seen", "modes", b"modes", "mqtt", b"mqtt", "open_incidents", b"open_incidents", "queue_pairs", b"queue_pairs", "queue_pairs_idle", b"queue_pairs_idle", "queue_pairs_seen", b"queue_pairs_seen", "report_interval_ns", b"report_interval_ns", "rules", b"rules", "schedulers", b"schedulers", "shards", b"shards", "shed", b"shed", "started_ns", b"started_ns", "store_error", b"store_error", "time_ns", b"time_ns", "unwritten", b"unwritten", "worst_incidents", b"worst_incidents"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__report_interval_ns: _TypeAlias = _typing.Literal["report_interval_ns"]  # noqa: Y015
+    _WhichOneofArgType__report_interval_ns: _TypeAlias = _typing.Literal["_report_interval_ns", b"_report_interval_ns"]  # noqa: Y015
     _WhichOneofReturnType__store_error: _TypeAlias = _typing.Literal["store_error"]  # noqa: Y015
     _WhichOneofArgType__store_error: _TypeAlias = _typing.Literal["_store_error", b"_store_error"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__report_interval_ns) -> _WhichOneofReturnType__report_interval_ns | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__store_error) -> _WhichOneofReturnType__store_error | None: ...
 
 Global___FleetStatus: _TypeAlias = FleetStatus  # noqa: Y015
+
+@_typing.final
+class ShardStatus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CONNECTED_FIELD_NUMBER: _builtins.int
+    AGE_NS_FIELD_NUMBER: _builtins.int
+    AGENTS_FIELD_NUMBER: _builtins.int
+    IS_OVERLOADED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    connected: _builtins.bool
+    age_ns: _builtins.int
+    """Time since its last message."""
+    agents: _builtins.int
+    is_overloaded: _builtins.bool
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        connected: _builtins.bool = ...,
+        age_ns: _builtins.int = ...,
+        agents: _builtins.int = ...,
+        is_overloaded: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age_ns", b"age_ns", "agents", b"agents", "connected", b"connected", "is_overloaded", b"is_overloaded", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShardStatus: _TypeAlias = ShardStatus  # noqa: Y015
 
 @_typing.final
 class Leadership(_message.Message):

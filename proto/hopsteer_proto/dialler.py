@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+from typing import Any
 
 import grpc
 
-from hopsteer_agent.settings import ControllerLinkSettings
+from hopsteer_proto.link_settings import ControllerLinkSettings
 from hopsteer_proto.succession import Succession
-from hopsteer_proto.transport import CHANNEL_OPTIONS, channel_credentials
+from hopsteer_proto.transport import CHANNEL_OPTIONS, channel_credentials, explain_failure
 from hopsteer_runtime.addresses import split_grpc_targets
 from hopsteer_runtime.credentials import read_secrets
 from hopsteer_runtime.errors import BadInputError
@@ -48,3 +49,11 @@ class Dialler:
         token = read_secrets(settings.token_file)[0]
         files = settings.ca_file, settings.cert_file, settings.key_file
         return token, {address: channel_credentials(address, *files) for address in self._addresses}
+
+
+async def why_ended(call: grpc.aio.StreamStreamCall[Any, Any]) -> str:
+    if not call.done():
+        return "the stream broke"
+    if await call.code() is grpc.StatusCode.UNIMPLEMENTED:
+        return "it is of a release that does not take this stream; upgrade it"
+    return explain_failure(await call.details())

@@ -1,0 +1,26 @@
+from typing import Any
+
+import click
+
+from hopsteer.commands.host_daemon import daemon_flags, run_daemon
+from hopsteer.commands.options import PATH, check_flag, config_flag
+
+
+@click.command(short_help="Run an ingest shard, which takes a pod's reports for the controller.")
+@config_flag
+@click.option("--name", metavar="NAME", show_default="the host name", help="This shard's name.")
+@click.option("--grpc", metavar="ADDRESS", show_default="127.0.0.1:7475", help="Where agents dial it.")
+@click.option("--tls-cert", type=PATH, metavar="FILE", help="Needed to listen beyond loopback.")
+@click.option("--tls-key", type=PATH, metavar="FILE", help="The certificate's private key.")
+@click.option("--tls-client-ca", type=PATH, metavar="FILE", help="Admit only agents that this CA signed.")
+@daemon_flags("shard", has_metrics=False)
+@check_flag
+def shard(**flags: Any) -> None:
+    """Hold the streams of some agents, and send the controller their reports summed by link.
+
+    Everything else passes through, both ways. Agents dial it as they would the controller.
+    """
+    from hopsteer_controller.shards.daemon import serve
+    from hopsteer_controller.shards.settings import ShardSettings
+
+    run_daemon(serve, ShardSettings, flags, role="shard", settings_keys={})

@@ -1,0 +1,109 @@
+"""Watches the fleet's size and the controller's load, and tells agents and collectors their pace."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from hopsteer_controller.pace import Pace
+from hopsteer_controller.server.downlinks import Downlinks
+from hopsteer_proto.v1 import controller_pb2 as pb
+from hopsteer_runtime.units import MS_NS, SECOND_NS, count_of, format_duration
+
+if TYPE_CHECKING:
+    from hopsteer_controller.server.state import State
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY_NS = 100 * MS_NS
+# As long as an agent runs an errand for.
+_HURRY_FOR_NS = 10 * SECOND_NS
+_MAX_HURRIED = 256
+
+
+async def watch_load(pace: Pace, on_look: Callable[[], None] = lambda: None) -> None:
+    """Runs until cancelled. How late it wakes is how long all work on this event loop is waiting."""
+    while True:
+        due_ns, was_overloaded = time.monotonic_ns() + _LOOK_EVERY_NS, pace.is_overloaded
+        await asyncio.sleep(_LOOK_EVERY_NS / SECOND_NS)
+        now_ns = time.monotonic_ns()
+        pace.note_wait(now_ns - due_ns, now_ns)
+        if pace.is_overloaded and not was_overloaded:
+            log.warning("overloaded: routine reports and censuses are being shed, and urgent reports kept")
+        elif was_overloaded and not pace.is_overloaded:
+            log.warning("no longer overloaded; shed so far: %s", dict(pace.shed))
+        on_look()
+
+
+class Pacer:
+    """A Welcome may come at any time, and agents of every release take its interval."""
+
+    def __init__(self, state: "State") -> None:
+        self.collectors = Downlinks()
+        self._state = state
+        self._base = pb.Welcome()
+        self._routine = self._hurried = pb.ControllerMessage(welcome=self._base)
+        self._told: tuple[int, int] | None = None
+        self._hurried_until_ns: dict[str, int] = {}
+        self._task: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        self._task = asyncio.create_task(watch_load(self._state.pace, self._adjust))
+
+    async def on_period(self, now_ns: int) -> None:
+        for name in [name for name, until_ns in self._hurried_until_ns.items() if until_ns <= now_ns]:
+            del self._hurried_until_ns[name]
+            self._state.downlinks.push(name, self._routine)
+
+    async def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.gather(self._task, return_exceptions=True)
+
+    def introduce(self, base: pb.Welcome) -> None:
+        """`base` holds all of a Welcome but the pace."""
+        self._base, self._told = base, None
+        self._adjust()
+
+    def welcome(self, agent: str = "") -> pb.ControllerMessage:
+        return self._hurried if agent in self._hurried_until_ns else self._routine
+
+    def interval_ns(self, agent: str) -> int:
+        pace = self._state.pace
+        return pace.quickest_ns if agent in self._hurried_until_ns else pace.interval_ns
+
+    def hurry(self, agents: Iterable[str], now_ns: int) -> None:
+        """Probes' results are awaited from these, and only the controller knows which rows they are."""
+        for name in agents if self._state.pace.is_slowed else ():
+            if name not in self._hurried_until_ns:
+                if len(self._hurried_until_ns) >= _MAX_HURRIED:
+                    continue
+                self._state.downlinks.push(name, self._hurried)
+            self._hurried_until_ns[name] = now_ns + _HURRY_FOR_NS
+
+    def _adjust(self) -> None:
+        state, pace = self._state, self._state.pace
+        pace.adjust(len(state.downlinks), state.clock_ns())
+        if self._told == (pace.interval_ns, pace.urgent_gap_ns):
+            return
+        if self._told:
+            agents = count_of(len(state.downlinks), "agent")
+            log.info("with %s, routine reports come every %s", agents, format_duration(pace.interval_ns))
+        self._told = pace.interval_ns, pace.urgent_gap_ns
+        self._routine, self._hurried = self._compose(pace.interval_ns), self._compose(pace.quickest_ns)
+        state.diagnoser.set_pace(pace.interval_ns if pace.is_slowed else 0)
+        for name in state.downlinks:
+            state.downlinks.push(name, self.welcome(name))
+        for name in self.collectors:
+            self.collectors.push(name, self._routine)
+
+    def _compose(self, interval_ns: int) -> pb.ControllerMessage:
+        pace, message = self._state.pace, pb.ControllerMessage(welcome=self._base)
+        welcome = message.welcome
+        welcome.report_interval_ms, welcome.takes_riders = interval_ns // MS_NS, True
+        if pace.is_slowed:
+            welcome.urgent_gap_ms = pace.urgent_gap_ns // MS_NS
+            welcome.urgent_queue_bytes = self._state.settings.queue_bytes
+            welcome.census_interval_ms = pace.census_interval_ns // MS_NS
+        return message

@@ -1,0 +1,51 @@
+"""What a controller or a shard does when it is sent more than it can take."""
+
+import asyncio
+import logging
+
+from hopsteer_controller.fleet import Member
+from hopsteer_controller.pace import Pace
+from hopsteer_proto.v1 import controller_pb2 as pb
+from hopsteer_runtime.units import SECOND_NS
+
+log = logging.getLogger(__name__)
+
+# What gRPC and protobuf spend on a message before it is handled, as measured.
+_MESSAGE_COST_NS, _BYTE_COST_NS = 400_000, 5
+# An agent may use its share of this long at once, as when it sends what it kept during an outage.
+_BURST_NS = 4 * SECOND_NS
+# Waking up costs about as much as a small message does.
+_SHORTEST_PAUSE_S = 0.05
+
+
+def is_shed(pace: Pace, member: Member, message: pb.AgentMessage, queue_bytes: int) -> bool:
+    """Counts it if so. An agent that has just been shed is spared, so that no link falls out of sight."""
+    if not pace.is_shedding:
+        return False
+    if message.HasField("census"):
+        pace.shed["censuses"] += 1
+        return True
+    if not (message.HasField("report") and _is_routine(message.report, queue_bytes)):
+        return False
+    member.was_shed = not member.was_shed
+    pace.shed["routine_reports"] += member.was_shed
+    return member.was_shed
+
+
+def _is_routine(report: pb.Report, queue_bytes: int) -> bool:
+    """Agents of earlier releases mark nothing as urgent, so the rows are looked at too."""
+    columns = report.summaries
+    if report.is_urgent or report.switch_drops or any(columns.lost[:]) or any(columns.gaps[:]):
+        return False
+    return max(columns.hop_mean_queue_bytes[:], default=0) < queue_bytes
+
+
+async def keep_to_share(member: Member, *, share: float, size: int, spent_ns: int, now_ns: int) -> None:
+    """Stops reading from an agent that has had its share of time. Flow control then holds it back."""
+    cost_ns = _MESSAGE_COST_NS + size * _BYTE_COST_NS + spent_ns
+    member.repaid_ns = max(member.repaid_ns, now_ns) + int(cost_ns / share)
+    if (wait_ns := member.repaid_ns - now_ns - _BURST_NS) > 0:
+        if not member.reports["throttled"]:
+            log.warning("%s %s sends more than its share, and is being slowed down", member.kind, member.name)
+        member.reports["throttled"] += 1
+        await asyncio.sleep(max(wait_ns / SECOND_NS, _SHORTEST_PAUSE_S))

@@ -1,0 +1,1 @@
+"""Ingest shards: `daemon` runs one, and `reception` is the leader's end of its stream."""

@@ -1,0 +1,119 @@
+"""Runs a shard. It keeps nothing, and takes agents only while it has a leader to admit them."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from random import Random
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from hopsteer_controller.access.tls import ServerTls
+from hopsteer_controller.leadership.tenure import Tenure
+from hopsteer_controller.server.access import presented_digest
+from hopsteer_controller.server.listeners import add_health, bind_grpc
+from hopsteer_controller.server.pacer import watch_load
+from hopsteer_controller.server.streams import (
+    Context,
+    EndStreamError,
+    add_streams,
+    authorization_of,
+    certified_names,
+    read_hello,
+)
+from hopsteer_controller.shards.relay import Call, Relay
+from hopsteer_controller.shards.settings import ShardSettings
+from hopsteer_proto.dialler import Dialler, why_ended
+from hopsteer_proto.succession import DeposedError
+from hopsteer_proto.transport import SERVER_OPTIONS, bearer
+from hopsteer_proto.v1 import controller_pb2 as pb
+from hopsteer_proto.v1.controller_pb2_grpc import AgentServiceStub
+from hopsteer_runtime.backoff import Backoff
+from hopsteer_runtime.daemon import run_together
+from hopsteer_runtime.descriptors import raise_descriptor_limit
+
+log = logging.getLogger(__name__)
+
+# What an agent sends must still fit the leader's 4 MiB with a batch around it.
+_OPTIONS = [*SERVER_OPTIONS, ("grpc.max_receive_message_length", 3 << 20)]
+_NO_LEADER = "it is a shard, and has no controller just now"
+
+
+async def serve(settings: ShardSettings) -> None:
+    """Runs until cancelled."""
+    raise_descriptor_limit()
+    shard, server = _Shard(settings), grpc.aio.server(options=_OPTIONS)
+    codes = {DecodeError: grpc.StatusCode.INVALID_ARGUMENT}
+    add_streams(server, codes, Connect=shard.hold, Collect=_turn_away, Relay=_turn_away)
+    await add_health(server, Tenure())
+    cert, key = settings.tls_cert, settings.tls_key
+    address = bind_grpc(
+        server, settings.grpc, ServerTls(cert, key, settings.tls_client_ca) if cert and key else None
+    )
+    await server.start()
+    try:
+        log.info("shard %s is listening on %s", settings.name, address)
+        await shard.follow_leader()
+    finally:
+        await server.stop(grace=0.1)
+
+
+async def _turn_away(context: Context) -> None:
+    raise EndStreamError(grpc.StatusCode.FAILED_PRECONDITION, "it is a shard, which takes only agents")
+
+
+class _Shard:
+    def __init__(self, settings: ShardSettings) -> None:
+        self._settings = settings
+        self._dialler = Dialler(settings.controller)
+        self._backoff = Backoff(Random(), first_s=0.25, longest_s=2)
+        self._relay: Relay | None = None
+
+    async def hold(self, context: Context) -> None:
+        if not (digest := presented_digest(authorization_of(context))):
+            raise EndStreamError(grpc.StatusCode.UNAUTHENTICATED, "the token is missing")
+        hello = await read_hello(context, pb.AgentMessage)
+        if self._relay is None:
+            raise EndStreamError(grpc.StatusCode.UNAVAILABLE, _NO_LEADER)
+        names = certified_names(context) if self._settings.tls_client_ca else []
+        await self._relay.hold(
+            context, pb.StreamOpened(hello=hello, token_sha256=digest, certified_names=names)
+        )
+
+    async def follow_leader(self) -> None:
+        succession, endings = self._dialler.succession, dict[str, str]()
+        while True:
+            channel, token = await self._dialler.dial()
+            async with channel:
+                call: Call = AgentServiceStub(channel).Relay(metadata=bearer(token))
+                ending = await self._converse(call)
+            if self._relay:
+                self._relay.close(_NO_LEADER)
+                self._relay, endings = None, {}
+            if ending != endings.get(succession.address):
+                log.warning(
+                    "controller %s: not connected: %s; agents steer alone", succession.address, ending
+                )
+            endings[succession.address] = ending
+            await succession.move_on(self._backoff.next_delay_s())
+
+    async def _converse(self, call: Call) -> str:
+        """Returns why the stream ended."""
+        succession = self._dialler.succession
+        try:
+            with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+                await run_together(self._relay_on(call), succession.await_successor())
+        except DeposedError as error:
+            return str(error)
+        return "another controller leads" if succession.has_successor else await why_ended(call)
+
+    async def _relay_on(self, call: Call) -> None:
+        await call.write(pb.ShardMessage(hello=pb.Hello(name=self._settings.name, mode="shard")))
+        if not isinstance(first := await call.read(), pb.LeaderMessage):
+            return
+        if refusal := self._dialler.succession.admit(first.welcome.term):
+            raise DeposedError(refusal)
+        log.info("controller %s: connected", self._dialler.succession.address)
+        self._backoff.reset()
+        relay = self._relay = Relay(first.welcome)
+        await run_together(relay.write(call), relay.read(call), watch_load(relay.pace))
