@@ -14,7 +14,7 @@ from hopsteer_agent.settings import MetricsSettings
 from hopsteer_agent.status import read_status
 from tests.support import needs
 from tests.support.daemons import Agent, eventually, free_port, operate
-from tests.support.prometheus import promtool, samples, undocumented
+from tests.support.prometheus import promtool, samples, undocumented, withdrawn
 from tests.support.rig import QP, Rig
 
 pytestmark = needs.linux
@@ -52,6 +52,7 @@ def test_metrics_follow_a_move_and_pass_promtool(rig):
     assert after["process_resident_memory_bytes"] > 10e6
     assert "secret-project" not in text
     assert QP.dst not in text
+    assert withdrawn(text, is_agent=True) == []
     assert (promtool("check", "metrics", stdin=text), undocumented(text, "hopsteer_agent_")) == ("", [])
     assert "_total" in promtool("check", "metrics", stdin=text.replace("moves_total", "moves"))
 

@@ -10,7 +10,7 @@ from hopsteer_topology import format_topology, parse_topology
 from tests.support import needs
 from tests.support.cluster import cluster
 from tests.support.daemons import Controller, eventually
-from tests.support.prometheus import promtool, samples, undocumented
+from tests.support.prometheus import promtool, samples, undocumented, withdrawn
 from tests.support.sims import MB, fault, flows, leaf_spine
 
 ODD_NAME = 'le"a\\f{0}'
@@ -54,6 +54,10 @@ def test_a_fault_is_named_as_text_and_the_counts_are_the_statuses(scraped):
     assert found["hopsteer_open_incidents", "silent_loss"] == status.open_incidents["silent_loss"] == 1
     assert found["hopsteer_moves_total", "cured"] >= 1
     assert "4711" not in re.findall(r'="(.*?)"', text)
+
+
+def test_released_metrics_keep_their_names_types_and_labels(scraped):
+    assert withdrawn(scraped[1], is_agent=False) == []
 
 
 @needs.promtool

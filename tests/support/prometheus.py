@@ -30,3 +30,16 @@ def undocumented(text, prefix):
         for name in re.findall(rf"^# TYPE {prefix}(\w+)", text, re.MULTILINE)
         if f"`{name}`" not in manual
     ]
+
+
+def withdrawn(text, *, is_agent):
+    """Released metrics that are missing, or have another type or labels. Of an agent's, only counters."""
+    found = {
+        " ".join([sample.name, family.type, *sorted(sample.labels)])
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+    lines = [
+        line for path in PROJECT.glob("tests/release/*/metrics.txt") for line in path.read_text().splitlines()
+    ]
+    return [line for line in lines if line.startswith("hopsteer_agent_") == is_agent and line not in found]
