@@ -5,7 +5,9 @@ import logging
 import signal
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
+
+_Result = TypeVar("_Result")
 
 
 def run_until_signalled(serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -20,6 +22,13 @@ def run_until_signalled(serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
             await task
 
     asyncio.run(supervise())
+
+
+async def to_its_end(task: asyncio.Task[_Result]) -> _Result:
+    """As `asyncio.shield`, but a failure that nobody waits for any more is not logged as a bug."""
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    await asyncio.wait([task])
+    return task.result()
 
 
 async def run_together(*jobs: Coroutine[Any, Any, None]) -> None:

@@ -104,9 +104,10 @@ async def test_a_large_batch_is_whole_or_absent_wherever_its_leader_dies(setting
         transact, left = link.transact, iter(range(writes - 1, -1, -1))
 
         async def die_in_the_end(*arguments):
+            answer = await transact(*arguments)
             if not next(left):
                 office.tenure.end("it died")
-            return await transact(*arguments)
+            return answer
 
         link.transact = die_in_the_end
         (failure,) = await asyncio.gather(office.store.commit(puts("t", keys)), return_exceptions=True)

@@ -23,6 +23,7 @@ from hopsteer_controller.service.errors import (
 from hopsteer_controller.store import receipts
 from hopsteer_controller.store.documents import from_document
 from hopsteer_controller.store.interface import StoreError
+from hopsteer_runtime.daemon import to_its_end
 from hopsteer_runtime.errors import BadInputError
 
 log = logging.getLogger(__name__)
@@ -80,14 +81,14 @@ class Operation:
             return await self._answer(state, caller, request)
         # A caller that hangs up must not leave a change half made.
         if attempt is None:
-            return await asyncio.shield(self._answer(state, caller, request))
+            return await to_its_end(asyncio.create_task(self._answer(state, caller, request)))
         key = f"{attempt.call_id}/{self.rpc}/{caller.name}"
         if key not in state.calls_under_way:
             with receipts.answering(key):
                 running = asyncio.create_task(self._answer(state, caller, request, key * attempt.is_retry))
             state.calls_under_way[key] = running
             running.add_done_callback(lambda _: state.calls_under_way.pop(key))
-        return await asyncio.shield(state.calls_under_way[key])
+        return await to_its_end(state.calls_under_way[key])
 
     async def stream(self, state: State, authorization: str, request: object) -> AsyncGenerator[Any]:
         """The token is checked again for each item, so revoking it ends the stream."""

@@ -12,7 +12,7 @@ import asyncio
 import json
 import secrets
 import zlib
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -23,6 +23,7 @@ from hopsteer_controller.store import etcd_link as etcd
 from hopsteer_controller.store.documents import encode_document
 from hopsteer_controller.store.etcd_link import EtcdAwayError, EtcdLink
 from hopsteer_controller.store.interface import MAX_WAITING_CALLS, Change, Document, StoreError
+from hopsteer_runtime.daemon import run_together, to_its_end
 
 _Result = TypeVar("_Result")
 # A key's name under the prefix, and its text, or `None` to delete it.
@@ -101,22 +102,28 @@ class EtcdStore:
         if len(self._calls) >= MAX_WAITING_CALLS:
             self.shed += 1
             raise StoreError(f"{MAX_WAITING_CALLS:,} calls are waiting for etcd")
-        return await self._to_its_end(take_turn())
-
-    async def _to_its_end(self, work: Coroutine[Any, Any, _Result]) -> _Result:
-        """A write that was dropped halfway would leave its fate unknown."""
-        call = asyncio.create_task(work)
+        # A write that was dropped halfway would leave its fate unknown.
+        call = asyncio.create_task(take_turn())
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
-        call.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return await asyncio.shield(call)
+        return await to_its_end(call)
 
     async def _persist(self, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
-        while self._tenure.is_held():
-            with suppress(EtcdAwayError):
-                return await attempt()
-            await asyncio.sleep(_AGAIN_AFTER_S)
-        raise StoreError(f"cannot use etcd: {DEPOSED}")
+        """Tries until etcd answers, but no longer than the tenure lasts."""
+        answers: list[_Result] = []
+
+        async def until_answered() -> None:
+            while not answers:
+                try:
+                    answers.append(await attempt())
+                except EtcdAwayError:
+                    await asyncio.sleep(_AGAIN_AFTER_S)
+
+        if self._tenure.is_held():
+            await run_together(until_answered(), self._tenure.ended())
+        if not answers:
+            raise StoreError(f"cannot use etcd: {DEPOSED}")
+        return answers[0]
 
     async def _read(self, key: bytes, end: bytes = b"", **options: Any) -> Any:
         """A long read needs time, and a member that has frozen must not be given it."""
