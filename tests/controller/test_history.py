@@ -250,7 +250,7 @@ async def test_a_job_of_a_thousand_hosts_in_every_kind_of_trouble_fits_one_scree
             state.findings = [state.finding(n, FLOW, links=links, **hit) for n, links in enumerate(suspects)]
             for number in range(200):
                 stage = (Stage.JUDGED, Stage.DECLINED, Stage.FAILED, Stage.SHADOW)[number % 4]
-                state.moves.add(move(state, number, stage, f"reason {number % 9}"), boot_id=step)
+                state.moves.add(move(state, number, stage, f"reason \x1b[2J {number % 9}"), boot_id=step)
             await state.run(5, hosts=())
         found = await state.why("4711")
     assert (found.coverage.hosts, found.incident_count) == (1000, 30)

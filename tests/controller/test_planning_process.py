@@ -9,6 +9,8 @@ from pathlib import Path
 import grpc
 import pytest
 
+from hopsteer_controller.diagnosis.diagnoser import Diagnoser
+from hopsteer_controller.pace import Pace
 from hopsteer_controller.planning.planner import Planner
 from hopsteer_controller.server.downlinks import Downlinks
 from hopsteer_controller.server.planning_process import PlanningProcess
@@ -120,7 +122,7 @@ def test_an_agent_that_floods_offers_is_cut_off_and_the_planner_ends_with_its_co
 
 def test_a_planner_whose_round_lasts_over_a_minute_is_ended(caplog):
     async def hang():
-        planning = PlanningProcess(Planner(queue_bytes=16_000), Downlinks())
+        planning = PlanningProcess(Planner(queue_bytes=16_000), Downlinks(), Diagnoser(), Pace(1000))
         running = asyncio.create_task(planning.run())
         while planning._process is None:
             await asyncio.sleep(0.01)

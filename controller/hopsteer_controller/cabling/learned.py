@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ from hopsteer_proto.nic_links import nic_end, nic_link
 from hopsteer_telemetry import Link
 from hopsteer_topology import Fabric
 from hopsteer_topology.domains import Domains
-from hopsteer_topology.fabric import UNKNOWN_ID_BASE
+from hopsteer_topology.fabric import UNKNOWN_ID_BASE, Ints
+
+_PORT_BITS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +37,26 @@ class Indexes:
         index = int(fabric.links_from(nic)[-1])
         leaf_id = fabric.switch_ids[fabric.link_targets[index] - fabric.nic_count]
         return index if end.switch_id in (None, leaf_id) else None
+
+    def of_ports(self, switch_ids: Ints, ports: Ints) -> Ints:
+        """Many at once. Where it gives -1, `get` may yet find one."""
+        ids, keys, links = self._by_port
+        if not len(links):
+            return np.full(len(ports), -1)
+        switches = ids.searchsorted(switch_ids)
+        wanted = switches << _PORT_BITS | ports
+        at = keys.searchsorted(wanted)
+        is_found = (ids.take(switches, mode="clip") == switch_ids) & (keys.take(at, mode="clip") == wanted)
+        return np.where(is_found & (switch_ids < UNKNOWN_ID_BASE), links.take(at, mode="clip"), -1)
+
+    @cached_property
+    def _by_port(self) -> tuple[Ints, Ints, Ints]:
+        fabric = self.fabric
+        ids, ranks = np.unique(fabric.switch_ids, return_inverse=True)
+        links = np.flatnonzero(fabric.link_sources >= fabric.nic_count)
+        keys = ranks[fabric.link_sources[links] - fabric.nic_count] << _PORT_BITS | fabric.link_ports[links]
+        order = np.argsort(keys, kind="stable")
+        return ids, keys[order], links[order]
 
 
 class Learned(NamedTuple):

@@ -11,7 +11,7 @@ from hopsteer_controller.store.interface import Change, Document
 TABLE = "cabling"
 
 # Each is written in one call, which holds the interpreter.
-_CABLES_PER_SHEET = 4096
+CABLES_PER_SHEET = 4096
 
 _End = tuple[int | str, int | None]
 # Its ends, its times, whether it is confirmed, each end's speed, and the agent of its NIC.
@@ -29,8 +29,8 @@ class _Sheet:
 def changes_for(cables: Sequence[Cable], picture: Picture, earlier_keys: Iterable[str]) -> list[Change]:
     """They replace all that was stored."""
     sheets: dict[str, Document | None] = dict.fromkeys(earlier_keys)
-    for start in range(0, len(cables), _CABLES_PER_SHEET):
-        rows = [_row(cable, picture) for cable in cables[start : start + _CABLES_PER_SHEET]]
+    for start in range(0, len(cables), CABLES_PER_SHEET):
+        rows = [_row(cable, picture) for cable in cables[start : start + CABLES_PER_SHEET]]
         sheets[f"{start:07d}"] = documents.packed(_Sheet(rows, [] if start else sorted(picture.domain_names)))
     return [Change(TABLE, key, document) for key, document in sheets.items()]
 

@@ -12,6 +12,7 @@ from hopsteer_controller.diagnosis.period import Period
 from hopsteer_controller.gauges import fleet, members
 from hopsteer_controller.gauges.gains import Gains
 from hopsteer_controller.gauges.queue_pairs import worst_queue_pairs
+from hopsteer_controller.gauges.readings import Readings
 from hopsteer_controller.gauges.records import MoveGain, Rollup
 from hopsteer_controller.gauges.register import Register
 from hopsteer_controller.gauges.series import RecentSeries
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 # So many seconds of its share may be spent at once.
 _BURST_S = 10
 _PERIODS_TIMED = 1024
+# A large fleet's interval stretches until a roll-up takes this many times less than its share.
+_MARGIN, _LONGEST_STRETCH_NS = 1.5, 20 * SECOND_NS
 
 
 class Gauges:
@@ -43,6 +46,7 @@ class Gauges:
         # Held by whoever reads the sheet in a thread.
         self.drawing = asyncio.Lock()
         self._sums = Sums(self.register)
+        self._readings = Readings(state.diagnoser.columns, self.register)
         self._budget_ns = TokenBucket(
             per_s=settings.core_share * SECOND_NS, burst=settings.core_share * SECOND_NS * _BURST_S
         )
@@ -113,7 +117,10 @@ class Gauges:
         yield from self.register.catch_up()
         yield from self._sums.add(period, set(diagnoser.links_to_avoid()), state.history.roster, now_ns)
         yield from self.gains.measure(period, began_ns, now_ns, self.register.places.subject_of)
-        if news != self._news or now_ns - self._rolled_ns >= self._due_after_ns:
+        # In debt it would skip periods, and with them the rows that tell of trouble.
+        affordable_ns = _MARGIN * self.rollup_ns / state.settings.gauges.core_share * period.is_partial
+        due_after_ns = max(self._due_after_ns, min(affordable_ns, _LONGEST_STRETCH_NS))
+        if news != self._news or now_ns - self._rolled_ns >= due_after_ns:
             span_ns, interval = (self._rolled_ns, now_ns), self._sums
             self._news, self._rolled_ns, self._sums = news, now_ns, Sums(self.register)
             self._shed_queue_pairs += interval.shed
@@ -121,14 +128,15 @@ class Gauges:
 
     def _roll(self, interval: Sums, last: Period, span_ns: tuple[int, int]) -> Steps[None]:
         state, register, sheet = self._state, self.register, Sheet(self.register)
-        yield from sheet.fill(interval, state.diagnoser, state.isolation.isolated_links())
+        isolated, readings = state.isolation.isolated_links(), self._readings if interval.is_partial else None
+        yield from sheet.fill(interval, state.diagnoser, isolated, self._readings, span_ns[1])
         running = {name: job for name, job in state.history.roster.jobs.items() if name and job.shares}
         yield from sheet.add_jobs(running)
         agents = yield from fleet.agent_statuses(state)
         by_host = {host: agents[name] for host, name in state.devices.agents().items() if name in agents}
-        hosts = yield from members.host_figures(state, register, sheet, by_host)
+        hosts = yield from members.host_figures(state, register, sheet, by_host, readings)
         switches = yield from members.switch_figures(state, register, sheet)
-        jobs = yield from members.job_figures(state, sheet, interval, self.gains.by_job, state.clock_ns())
+        jobs = yield from members.job_figures(state, sheet, interval, self.gains.by_job, readings)
         worst = yield from worst_queue_pairs(state, sheet, interval, last)
         tiers = fleet.tier_loads(sheet)
         yield

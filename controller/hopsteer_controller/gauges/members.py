@@ -1,7 +1,7 @@
 """The figures of switches, hosts and jobs, from those of their links. Each list has the worst first."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING, TypeVar
 
@@ -9,9 +9,10 @@ import numpy as np
 
 from hopsteer_controller.explain.status import AGENT_STATES
 from hopsteer_controller.gauges.digest import CODES, QUEUE_PAIRS, TRAFFIC, highest, known, total, worst_first
+from hopsteer_controller.gauges.readings import Readings
 from hopsteer_controller.gauges.records import OUTCOMES
 from hopsteer_controller.gauges.register import NOWHERE, Register
-from hopsteer_controller.gauges.sheet import NO_ROWS, Sheet
+from hopsteer_controller.gauges.sheet import NO_ROWS, Sheet, grouped, joined
 from hopsteer_controller.gauges.sums import Sums, loss_ratio
 from hopsteer_controller.health.nodes import node_health
 from hopsteer_controller.history.roster import silence_of
@@ -30,7 +31,7 @@ _Figures = TypeVar("_Figures", SwitchFigures, HostFigures, JobFigures)
 def switch_figures(state: "State", register: Register, sheet: Sheet) -> Steps[list[SwitchFigures]]:
     ids, switches = list(register.switch_numbers), np.array(register.switches, np.int64)
     rows = np.flatnonzero(switches != NOWHERE)
-    found = sheet.digest(rows, switches[rows], len(ids))
+    found = yield from sheet.digest_in_steps(grouped(switches, len(ids)))
     yield
     ups = np.flatnonzero(np.array(register.is_uplink))
     is_out = (sheet.healths[ups] == CODES[Health.FAILED]) | (sheet.is_isolated[ups] > 0)
@@ -67,19 +68,24 @@ def _imbalances(sheet: Sheet, uplinks: Ints, switches: Ints, widths: Ints) -> Fl
 
 
 def host_figures(
-    state: "State", register: Register, sheet: Sheet, agents: Mapping[str, AgentStatus]
+    state: "State",
+    register: Register,
+    sheet: Sheet,
+    agents: Mapping[str, AgentStatus],
+    readings: Readings | None,
 ) -> Steps[list[HostFigures]]:
     """`agents` is by host. The hosts and their health are those of the API's nodes."""
     isolated = {state.devices.host_of(i.node) for i in state.isolation.current() if i.node}
     expected = state.names.fabric.hosts if state.names else state.rulebook.agent_names()
     hosts = list(dict.fromkeys([*expected, *agents, *isolated]))
-    # Finding a host's links is dear the first time, and of no use if nothing can have crossed them.
-    heard, by_host = _crossed_hosts(sheet).union(agents), []
-    for host in hosts:
-        by_host.append(sheet.rows_of(state.devices.links_of(host)) if host in heard else NO_ROWS)
-        yield
-    rows, groups = _joined(by_host)
-    found, is_sent = sheet.digest(rows, groups, len(hosts)), np.array(register.is_from_nic, np.bool_)[rows]
+    if readings:
+        by_host = yield from _rows_by_address(state, hosts, readings)
+    else:
+        by_host = yield from _rows_by_links(state, sheet, hosts, agents)
+    found = yield from sheet.digest_in_steps(by_host)
+    yield
+    rows, groups = joined(by_host)
+    is_sent = np.array(register.is_from_nic, np.bool_)[rows]
     for figure in (TRAFFIC, QUEUE_PAIRS):
         found.loads[figure] = total(sheet.loads[figure][rows[is_sent]], groups[is_sent], len(hosts))
     received_bps = total(sheet.loads[TRAFFIC][rows[~is_sent]], groups[~is_sent], len(hosts))
@@ -102,6 +108,25 @@ def host_figures(
     return _ordered(figures, found.loads, [host in isolated for host in hosts])
 
 
+def _rows_by_links(
+    state: "State", sheet: Sheet, hosts: Sequence[str], agents: Iterable[str]
+) -> Steps[list[Ints]]:
+    # Finding a host's links is dear the first time, and of no use if nothing can have crossed them.
+    heard, by_host = _crossed_hosts(sheet).union(agents), []
+    for host in hosts:
+        by_host.append(sheet.rows_of(state.devices.links_of(host)) if host in heard else NO_ROWS)
+        yield
+    return by_host
+
+
+def _rows_by_address(state: "State", hosts: Sequence[str], readings: Readings) -> Steps[list[Ints]]:
+    numbers, owners = {host: number for number, host in enumerate(hosts)}, []
+    for addresses in batches(state.diagnoser.columns.addresses[:], 2048):
+        owners += [numbers.get(host or "", NOWHERE) for host in map(state.subjects.host_at, addresses)]
+        yield
+    return grouped(np.array([*owners, NOWHERE])[readings.addresses], len(hosts))
+
+
 def _crossed_hosts(sheet: Sheet) -> set[str]:
     if not (fabric := sheet.places.fabric):
         return set()
@@ -119,16 +144,28 @@ def _domain_of(sheet: Sheet, host: str) -> str | None:
 
 
 def job_figures(
-    state: "State", sheet: Sheet, interval: Sums, moves: Mapping[str, Counter[str]], now_ns: int
+    state: "State",
+    sheet: Sheet,
+    interval: Sums,
+    moves: Mapping[str, Counter[str]],
+    readings: Readings | None,
 ) -> Steps[list[JobFigures]]:
     roster, lost, sent = state.history.roster, Counter[str | None](), Counter[str | None]()
-    for queue_pairs in batches(list(interval.sent)):
+    if readings:
+        # Only links' packets are counted in full, so a job has those of the NICs that it sends from.
+        is_from_nic = np.array(state.gauges.register.is_from_nic, np.bool_)
+        for name, rows in sheet.job_rows.items():
+            own = rows[is_from_nic[rows]]
+            sent[name], lost[name] = int(readings.sent[own].sum()), int(readings.lost[own].sum())
+            yield
+    for queue_pairs in batches([] if readings else list(interval.sent)):
         for qp in queue_pairs:
             owner = roster.job_of(qp)
             sent[owner] += interval.sent[qp]
             lost[owner] += interval.lost.get(qp, 0)
         yield
-    found = sheet.digest(*_joined(list(sheet.job_rows.values())), len(sheet.job_rows))
+    found = yield from sheet.digest_in_steps(list(sheet.job_rows.values()))
+    now_ns = state.clock_ns()
     figures, numbers = [], []
     for number, name in enumerate(sheet.job_rows):
         yield
@@ -158,12 +195,6 @@ def job_figures(
             )
         )
     return _ordered(figures, found.loads[:, numbers])
-
-
-def _joined(row_lists: Sequence[Ints]) -> tuple[Ints, Ints]:
-    """All the rows, and the list that each came from."""
-    lengths = np.array(list(map(len, row_lists)), np.int64)
-    return np.concatenate([NO_ROWS, *row_lists]), np.repeat(np.arange(len(row_lists)), lengths)
 
 
 def _ordered(figures: list[_Figures], loads: Floats, is_isolated: Sequence[bool] = ()) -> list[_Figures]:

@@ -2,16 +2,19 @@
 
 import math
 from array import array
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from hopsteer_controller.history.link_sets import LinkSet
 from hopsteer_controller.link_names import LinkNames
 from hopsteer_controller.slices import Steps, batches
 from hopsteer_proto.nic_links import nic_end
 from hopsteer_proto.records import NamedLink
 from hopsteer_telemetry import Link
+from hopsteer_topology.fabric import Ints
 
 if TYPE_CHECKING:
     from hopsteer_controller.server.state import State
@@ -45,6 +48,20 @@ class Places:
         index = self._names.rough_index_of(link) if self._names else learned.get(link) if learned else None
         return NOWHERE if index is None else index
 
+    def extend(self, links: Sequence[Link], column_rows: Ints) -> None:
+        """Places the next rows. The columns spare most links a search."""
+        table, learned = self._state.diagnoser.columns.table(), self._picture.indexes
+        indexes, at = np.full(len(links), NOWHERE), column_rows[column_rows != NOWHERE]
+        if self._names:
+            indexes[column_rows != NOWHERE] = table["stated"][at]
+        elif learned:
+            indexes[column_rows != NOWHERE] = learned.of_ports(
+                table["switch_id"][at], table["egress_port"][at]
+            )
+        for place in np.flatnonzero(indexes == NOWHERE).tolist() if self.fabric else ():
+            indexes[place] = self.index_of(links[place])
+        self.indexes.frombytes(indexes.tobytes())
+
     def link_at(self, index: int) -> Link:
         assert self._written
         return self._written.link_at(index)
@@ -61,7 +78,12 @@ class Register:
     def __init__(self, state: "State") -> None:
         self._state = state
         self.links: list[Link] = []
-        self.rows: dict[Link, int] = {}
+        self._columns = state.diagnoser.columns
+        # Each row's in the triage's columns, and the way back. The few links that have none there are apart.
+        self.column_rows, self._of_columns = array("i"), array("i")
+        self._apart: dict[Link, int] = {}
+        # By a link's number in the roster.
+        self._of_roster = np.zeros(0, np.int32)
         # By row. Switches are numbered as they come, since an ID may not fit a signed integer.
         self.switches, self.is_from_nic = array("i"), array("b")
         self.is_uplink, self.stamped_bps = array("b"), array("d")
@@ -79,17 +101,44 @@ class Register:
             for link in batch:
                 self._add(link)
             yield
-        for batch in batches(self.links[len(self.places.indexes) :]):
-            self.places.indexes.extend(map(self.places.index_of, batch))
+        for rows in batches(range(len(self.places.indexes), len(self.links)), 1024):
+            some = slice(rows[0], rows[-1] + 1)
+            self.places.extend(self.links[some], np.array(self.column_rows[some], np.int64))
             yield
 
+    def row_of(self, link: Link) -> int:
+        at = self._columns.row_of(link)
+        row = self._of_columns[at] if 0 <= at < len(self._of_columns) else NOWHERE
+        return self._apart.get(link, NOWHERE) if row == NOWHERE else row
+
+    def rows_in(self, links: LinkSet) -> Steps[Ints]:
+        """Those of a job's links that have one."""
+        known, numbers = self._state.history.roster.numbers, links.numbers
+        if new := len(known) - len(self._of_roster):
+            self._of_roster = np.append(self._of_roster, np.full(new, NOWHERE, np.int32))
+        for some in batches(numbers[self._of_roster[numbers] == NOWHERE].tolist(), 1024):
+            self._of_roster[some] = list(map(self.row_of, known.links_at(some)))
+            yield
+        rows = self._of_roster[numbers]
+        return rows[rows != NOWHERE]
+
     def _add(self, link: Link) -> None:
-        if link in self.rows:
+        if (row := self.row_of(link)) == NOWHERE:
+            row = self._append(link)
+        if (at := self._columns.row_of(link)) == NOWHERE:
+            self._apart[link] = row
             return
-        self.rows[link], numbers = len(self.links), self.switch_numbers
+        if at >= len(self._of_columns):
+            self._of_columns += array("i", [NOWHERE]) * (len(self._columns) - len(self._of_columns))
+        self.column_rows[row], self._of_columns[at] = at, row
+
+    def _append(self, link: Link) -> int:
+        numbers = self.switch_numbers
         self.links.append(link)
+        self.column_rows.append(NOWHERE)
         switch_id = link.switch_id
         self.switches.append(NOWHERE if switch_id is None else numbers.setdefault(switch_id, len(numbers)))
-        self.is_from_nic.append(nic_end(link) is not None)
+        self.is_from_nic.append(switch_id is None and nic_end(link) is not None)
         self.is_uplink.append(False)
         self.stamped_bps.append(math.nan)
+        return len(self.links) - 1

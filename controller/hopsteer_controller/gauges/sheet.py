@@ -2,24 +2,35 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import overload
 
 import numpy as np
 
 from hopsteer_controller.diagnosis.diagnoser import Diagnoser
 from hopsteer_controller.gauges import digest, sums
-from hopsteer_controller.gauges.digest import CODES, GRADES, HEALTHS, ISOLATED, Digest, known, load_of
+from hopsteer_controller.gauges.digest import GRADES, HEALTHS, ISOLATED, Digest, known, load_of
+from hopsteer_controller.gauges.readings import Readings
 from hopsteer_controller.gauges.register import NOWHERE, Register
 from hopsteer_controller.history.shares import Job
-from hopsteer_controller.slices import Steps, batches
+from hopsteer_controller.slices import Steps
 from hopsteer_proto.gauges import LinkFigures, Load
 from hopsteer_proto.records import Health
 from hopsteer_telemetry import Link
-from hopsteer_topology.fabric import Ints
+from hopsteer_topology.fabric import Floats, Ints
 
 DIRECTIONS = ("down", "across", "up")
 MAX_LISTED_JOBS = 16
 NO_ROWS = np.zeros(0, np.int64)
+
+_ROWS_PER_STEP = 32_768
+_SUMMED = {
+    digest.TRAFFIC: sums.TRAFFIC,
+    digest.QUEUE_PAIRS: sums.QUEUE_PAIRS,
+    digest.QUEUE: sums.QUEUE,
+    digest.DELAY: sums.DELAY,
+    digest.LOSS: sums.LOSS,
+}
 
 
 class Sheet:
@@ -30,17 +41,38 @@ class Sheet:
         self.indexes = np.array(register.places.indexes, np.int64)
         self.healths, self.is_isolated = np.zeros(self.size, np.int8), np.zeros(self.size, np.int8)
         self.loads = np.empty((len(Load._fields), self.size))
-        self.speeds_bps = np.array(register.stamped_bps)
+        self.speeds_bps = np.zeros(0)
         self.blanks = self.order = self.ranks = NO_ROWS
         self.job_rows: dict[str, Ints] = {}
         self._jobs: list[str] = []
-        self._uses = NO_ROWS
+        # The numbers of the jobs on each row, one row after another, and where each row's begin.
+        self._uses, self._first_uses = np.zeros(0, np.int16), np.zeros(self.size + 1, np.int32)
 
-    def fill(self, interval: sums.Sums, diagnoser: Diagnoser, isolated: Sequence[Link]) -> Steps[None]:
-        for rows in batches(range(self.size), 4096):
-            links = self._register.links[rows[0] : rows[-1] + 1]
-            self.healths[rows[0] : rows[-1] + 1] = [CODES[diagnoser.health_of(link)] for link in links]
+    def fill(
+        self,
+        interval: sums.Sums,
+        diagnoser: Diagnoser,
+        isolated: Sequence[Link],
+        readings: Readings,
+        now_ns: int,
+    ) -> Steps[None]:
+        loads = self.loads
+        for figure, summed in _SUMMED.items():
+            loads[figure] = interval.mean(summed)
             yield
+        loads[digest.MAX_QUEUE] = interval.max_queue_bytes
+        self._lost = np.maximum(interval.totals[sums.LOSS], 0)
+        self._path_loss = interval.mean(sums.PATH_LOSS)
+        if interval.is_partial:
+            yield from readings.take(loads, now_ns - diagnoser.unknown_after_ns)
+            is_sent = readings.sent > 0
+            loads[digest.LOSS, np.isnan(loads[digest.LOSS]) & is_sent & (readings.lost <= 0)] = 0
+            self._path_loss[is_sent] = np.maximum(readings.lost[is_sent], 0) / readings.sent[is_sent]
+        else:
+            readings.miss()
+        yield
+        self.speeds_bps, at = np.array(self._register.stamped_bps), np.array(self._register.column_rows)
+        self.healths[at != NOWHERE] = diagnoser.columns.healths()[at[at != NOWHERE]]
         self.is_isolated[self.rows_of(isolated)] = True
         if fabric := self.places.fabric:
             is_placed, is_blank = self.indexes != NOWHERE, np.ones(fabric.link_count, np.bool_)
@@ -49,19 +81,12 @@ class Sheet:
             is_unstamped = is_placed & np.isnan(self.speeds_bps) & fabric.is_cabled
             self.speeds_bps[is_unstamped] = fabric.link_gbps[self.indexes[is_unstamped]] * 1e9
             yield
-        loads = self.loads
-        traffic_bps = interval.mean(sums.TRAFFIC)
+        traffic_bps = loads[digest.TRAFFIC]
         # QPs' rates are estimates, from spans that need not coincide, so their sum can pass the speed.
         loads[digest.TRAFFIC] = np.where(traffic_bps > self.speeds_bps, self.speeds_bps, traffic_bps)
         loads[digest.UTILISATION] = loads[digest.MAX_UTILISATION] = loads[digest.TRAFFIC] / self.speeds_bps
-        loads[digest.QUEUE_PAIRS] = interval.mean(sums.QUEUE_PAIRS)
-        yield
-        loads[digest.QUEUE], loads[digest.MAX_QUEUE] = interval.mean(sums.QUEUE), interval.max_queue_bytes
-        loads[digest.DELAY] = interval.mean(sums.DELAY)
-        yield
-        loads[digest.LOSS] = np.minimum(interval.mean(sums.LOSS), 1)
-        self._lost = np.maximum(interval.totals[sums.LOSS], 0)
-        self._path_loss = np.minimum(interval.mean(sums.PATH_LOSS), 1)
+        for ratios in (loads[digest.LOSS], self._path_loss):
+            np.minimum(ratios, 1, out=ratios)
         yield
         self.order = digest.worst_first(self.healths, self.is_isolated, loads)
         yield
@@ -70,19 +95,24 @@ class Sheet:
 
     def add_jobs(self, jobs: Mapping[str, Job]) -> Steps[None]:
         for name, job in jobs.items():
-            parts = [NO_ROWS]
-            for links in batches(list(job.links), 4096):
-                parts.append(self.rows_of(links))
-                yield
-            self.job_rows[name] = np.concatenate(parts)
+            self.job_rows[name] = yield from self._register.rows_in(job.links)
+            yield
         self._jobs = sorted(jobs)
-        uses = [self.job_rows[name] * len(jobs) + number for number, name in enumerate(self._jobs)]
-        self._uses = np.sort(np.concatenate([NO_ROWS, *uses]))
+        counts = np.zeros(self.size + 1, np.int32)
+        for rows in self.job_rows.values():
+            counts[rows + 1] += 1
+            yield
+        self._first_uses = np.cumsum(counts, dtype=np.int32)
+        self._uses, free = np.empty(self._first_uses[-1], np.int16), self._first_uses.copy()
+        for number, name in enumerate(self._jobs):
+            rows = self.job_rows[name]
+            self._uses[free[rows]] = number
+            free[rows] += 1
+            yield
 
     def rows_of(self, links: Sequence[Link]) -> Ints:
         """Those of the links that have one."""
-        rows = map(self._register.rows.get, links)
-        return np.array([row for row in rows if row is not None and row < self.size], np.int64)
+        return np.array([row for row in map(self._register.row_of, links) if 0 <= row < self.size], np.int64)
 
     def digest(self, rows: Ints, groups: Ints, count: int) -> Digest:
         healths, ranks = np.zeros(count, np.int8), np.full(count, self.size)
@@ -97,6 +127,17 @@ class Sheet:
             loads=digest.combine(self.loads, rows, groups, count),
             worst=np.append(self.order, NOWHERE)[ranks],
         )
+
+    def digest_in_steps(self, row_lists: Sequence[Ints]) -> Steps[Digest]:
+        """Each list is a group."""
+        parts, first, size = [], 0, 0
+        for last, rows in enumerate(row_lists, 1):
+            if (size := size + len(rows)) >= _ROWS_PER_STEP and last < len(row_lists):
+                parts.append(self.digest(*joined(row_lists[first:last]), last - first))
+                first, size = last, 0
+                yield
+        parts.append(self.digest(*joined(row_lists[first:]), len(row_lists) - first))
+        return Digest(*(np.concatenate(each, axis=-1) for each in zip(*map(_arrays_of, parts), strict=True)))
 
     def levels(self, indexes: Ints) -> tuple[Ints, Ints]:
         """The tier of each of the fabric's links, and its place in `DIRECTIONS`."""
@@ -117,8 +158,8 @@ class Sheet:
         if index != NOWHERE:
             tiers, directions = self.levels(np.array([index]))
             tier, direction = int(tiers[0]), DIRECTIONS[int(directions[0])]
-        count, fabric = len(self._jobs), self.places.fabric
-        first, last = self._uses.searchsorted([row * count, (row + 1) * count]).tolist()
+        fabric = self.places.fabric
+        first, last = (0, 0) if is_blank else self._first_uses[row : row + 2].tolist()
         load = Load() if is_blank else load_of(self.loads[:, row])
         return LinkFigures(
             link=link,
@@ -132,9 +173,26 @@ class Sheet:
             load=load,
             lost_packets=None if load.loss_ratio is None else int(self._lost[row]),
             path_loss_ratio=None if is_blank else known(self._path_loss[row]),
-            jobs=tuple(self._jobs[use % count] for use in self._uses[first:last][:MAX_LISTED_JOBS].tolist()),
+            jobs=tuple(self._jobs[use] for use in self._uses[first:last][:MAX_LISTED_JOBS].tolist()),
             job_count=last - first,
         )
+
+
+def joined(row_lists: Sequence[Ints]) -> tuple[Ints, Ints]:
+    """All the rows, and the list that each came from."""
+    lengths = np.array(list(map(len, row_lists)), np.int64)
+    return np.concatenate([NO_ROWS, *row_lists]), np.repeat(np.arange(len(row_lists)), lengths)
+
+
+def grouped(groups: Ints, count: int) -> list[Ints]:
+    """The reverse: the places of each group's items. Those of a negative group are left out."""
+    order = np.argsort(groups, kind="stable")
+    starts = groups[order].searchsorted(np.arange(count + 1)).tolist()
+    return [order[start:end] for start, end in pairwise(starts)]
+
+
+def _arrays_of(part: Digest) -> tuple[Ints, Ints, Floats, Ints]:
+    return part.healths, part.tallies, part.loads, part.worst
 
 
 class LinkList(Sequence[LinkFigures]):

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Container, Sequence
-from itertools import chain, repeat
+from itertools import chain
 
 import numpy as np
 
@@ -27,6 +27,8 @@ class Sums:
         self.sent: dict[QpKey, int] = {}
         self.job_rates_bps: dict[str, list[float]] = {}
         self.shed = 0
+        # Whether some period held only the rows that the triage picked.
+        self.is_partial = False
 
     def mean(self, figure: int) -> Floats:
         weights = self.weights[figure]
@@ -39,12 +41,15 @@ class Sums:
             self.weights = _widened(self.weights, new)
             self.max_queue_bytes = np.append(self.max_queue_bytes, np.full(new, np.nan))
             yield
-        for name in list(roster.jobs):
+        self.is_partial |= period.is_partial
+        for name in () if period.is_partial else list(roster.jobs):
             if name and name in roster.jobs:
                 rate_bps = roster.sample_job(name, now_ns, now_ns).rate_bps
                 self.job_rates_bps.setdefault(name, []).extend(() if rate_bps is None else [rate_bps])
                 yield
-        for links in batches(list(period.links)):
+        for links in batches(
+            [k for k, load in period.links.items() if load.is_one_hop or not period.is_partial]
+        ):
             self._add_loads(period, links)
             yield
         for deliveries in batches(period.deliveries):
@@ -55,7 +60,7 @@ class Sums:
     def _add_loads(self, period: Period, links: Sequence[Link]) -> None:
         register, rows, figures = self._register, [], []
         for link in links:
-            if (row := register.rows.get(link)) is None:
+            if (row := register.row_of(link)) == NOWHERE:
                 continue
             load = period.links[link]
             register.stamped_bps[row] = load.speed_bps or math.nan
@@ -79,14 +84,14 @@ class Sums:
         self.max_queue_bytes[at] = np.fmax(self.max_queue_bytes[at], columns[8])
 
     def _add_losses(self, deliveries: Sequence[Delivery], suspects: Container[Link]) -> None:
-        row_of, figures = self._register.rows.get, []
+        row_of, figures = self._register.row_of, []
         for delivery in deliveries:
             lost, sent, is_located = delivery.lost, delivery.sent, True
             if lost:
                 overflowed = delivery.overflowed
                 blamed = [overflowed] if overflowed else [k for k in delivery.links if k in suspects]
                 for row in map(row_of, blamed):
-                    if row is not None:
+                    if row != NOWHERE:
                         self.totals[LOSS, row] += lost
                 # Until it is located, it neither blames nor clears any link.
                 is_located = bool(blamed)
@@ -94,7 +99,7 @@ class Sums:
             if not delivery.is_probes:
                 self._add_to_qp(delivery.queue_pairs[0], lost, sent)
         paths = [delivery.links for delivery in deliveries]
-        rows = np.fromiter(map(row_of, chain.from_iterable(paths), repeat(NOWHERE)), np.int64)
+        rows = np.fromiter(map(row_of, chain.from_iterable(paths)), np.int64)
         columns = np.repeat(np.array(figures, np.float64).reshape(-1, 3), list(map(len, paths)), axis=0)
         sums = self.totals[PATH_LOSS], self.weights[PATH_LOSS], self.weights[LOSS]
         for total, column in zip(sums, columns[rows != NOWHERE].T, strict=True):

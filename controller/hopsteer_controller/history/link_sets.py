@@ -1,6 +1,7 @@
 """Sets of links by their numbers. The jobs of a large fleet cross millions between them."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +40,11 @@ class LinkSet(Collection[Link]):
     def has_any(self, numbers: Numbers) -> bool:
         own = self.numbers
         return bool(len(own) and (own.take(own.searchsorted(numbers), mode="clip") == numbers).any())
+
+    def among(self, links: Sequence[Link]) -> list[Link]:
+        """Those of the links that it has."""
+        is_in = np.isin(np.fromiter(map(self._known.find, links), np.int32), self.numbers)
+        return list(compress(links, is_in.tolist()))
 
     def __contains__(self, link: object) -> bool:
         return isinstance(link, Link) and self.has_any(numbers_of(self._known, [link]))

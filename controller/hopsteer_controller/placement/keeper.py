@@ -1,5 +1,6 @@
 """The controller's part that keeps placement's picture of the cluster up to date."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
@@ -13,6 +14,7 @@ from hopsteer_controller.placement.outlook import Outlook
 from hopsteer_controller.placement.patterns import Shape
 from hopsteer_controller.placement.placer import Placer
 from hopsteer_controller.placement.troubles import TroubleFinder
+from hopsteer_controller.slices import run_in_turns
 from hopsteer_controller.topology_files import load_host_topology
 from hopsteer_proto.placements import Pattern, Placement, PlacementRequest
 from hopsteer_proto.schedulers import SchedulerJob
@@ -23,6 +25,9 @@ from hopsteer_topology.importers import Imported
 
 if TYPE_CHECKING:
     from hopsteer_controller.server.state import State
+
+# A large fleet's traffic is read from the columns, with a rest of some fifty times the work.
+_REST_NS_PER_QUEUE_PAIR = 15_000
 
 
 class PlacementKeeper:
@@ -36,6 +41,8 @@ class PlacementKeeper:
         self._insides = Insides(gpu_counts=imported.gpu_counts if imported else {})
         self._finder: tuple[Picture, TroubleFinder] | None = None
         self._running: tuple[Sequence[SchedulerJob], list[Expected]] = ((), [])
+        self._reading: asyncio.Task[int] | None = None
+        self._read_due_ns = 0
 
     async def start(self) -> None:
         layout, usual = self._current_finder().layout, None
@@ -47,11 +54,20 @@ class PlacementKeeper:
         self._insides = replace(self._insides, usual=usual, of_nodes=of_nodes)
 
     async def on_period(self, now_ns: int) -> None:
-        self._placer.traffic.observe(self._state.diagnoser.loads, cache(self._state.devices.host_at), now_ns)
+        diagnoser, traffic, host_at = self._state.diagnoser, self._placer.traffic, self._state.devices.host_at
+        if not diagnoser.last_period.is_partial:
+            traffic.observe(diagnoser.loads, cache(host_at), now_ns)
+        elif now_ns >= self._read_due_ns and (self._reading is None or self._reading.done()):
+            self._read_due_ns = now_ns + len(diagnoser.columns.flows()) * _REST_NS_PER_QUEUE_PAIR
+            steps = traffic.read(diagnoser.columns, host_at)
+            last, self._reading = self._reading, asyncio.create_task(run_in_turns(steps))
+            if last:
+                last.result()  # so that a bug is logged as this part's
         self._placer.holds.expire(self._running_jobs(), self._placer.traffic.sent_ns, now_ns)
 
     async def stop(self) -> None:
-        pass
+        if self._reading:
+            self._reading.cancel()
 
     def place(self, request: PlacementRequest) -> Placement:
         """Raises ValueError or NoFitError."""

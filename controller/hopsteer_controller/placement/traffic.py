@@ -10,6 +10,8 @@ import numpy as np
 
 from hopsteer_controller.diagnosis.period import LinkLoad
 from hopsteer_controller.placement.layout import Layout
+from hopsteer_controller.slices import Steps, batches
+from hopsteer_controller.triage._columns import LinkColumns
 from hopsteer_proto.nic_links import nic_end
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import Link
@@ -21,10 +23,12 @@ MAX_PAIRS = 1_000_000
 # Long enough to span a training step's silence, and short enough to forget a job that has ended.
 _MEMORY_NS = 10 * SECOND_NS
 _FORGOTTEN_BPS = 1e8
+_LEAST_BPS = _FORGOTTEN_BPS / 100
 # A switch's count and the QPs' own rates cover different moments, and can differ this much by chance.
 _COUNTING_ERROR = 1.25
 # Where the topology gives no speeds, the fastest QP yet seen stands for a NIC's.
 _SLOWEST_NIC_BPS = 1e10
+_ROWS_PER_STEP = 32_768
 
 
 class Flows(NamedTuple):
@@ -43,18 +47,20 @@ class Traffic:
         self._pairs_bps: dict[tuple[str, str], float] = {}
         self._observed_ns = 0
         self._flows: tuple[Layout, Flows] | None = None
+        # In a large fleet they stand in for the pairs: hosts by their numbers, and the flows between those.
+        self._read: tuple[dict[str, int], Flows] | None = None
 
     def observe(
         self, loads: Mapping[Link, LinkLoad], host_at: Callable[[str], str | None], now_ns: int
     ) -> None:
         """Takes one period's loads."""
         fresh: defaultdict[tuple[str, str], float] = defaultdict(float)
-        self._strangers_bps = {}
+        self._strangers_bps, self._read = {}, None
         for link, load in loads.items():
             if link.switch_id is None and (end := nic_end(link)) and (source := host_at(end.address)):
                 self._fastest_bps = max(self._fastest_bps, *load.rates_bps.values(), 0)
                 for qp, bps in load.rates_bps.items():
-                    if bps >= _FORGOTTEN_BPS / 100 and (target := host_at(qp.dst)):
+                    if bps >= _LEAST_BPS and (target := host_at(qp.dst)):
                         fresh[source, target] += bps
                         self.sent_ns[source] = now_ns
             elif counted_bps := load.throughput_bps.value:
@@ -63,6 +69,38 @@ class Traffic:
                     self._strangers_bps[link] = counted_bps - known_bps
         self._blend(fresh, kept=math.exp((self._observed_ns - now_ns) / _MEMORY_NS))
         self._observed_ns = now_ns
+
+    def read(self, columns: LinkColumns, host_at: Callable[[str], str | None]) -> Steps[None]:
+        """Takes every QP's latest rate from the columns, in place of what periods have shown."""
+        hosts: dict[str, int] = {}
+        owners = []
+        for addresses in batches(columns.addresses[:], 2048):
+            owners += [hosts.setdefault(host, len(hosts)) if host else -1 for host in map(host_at, addresses)]
+            yield
+        of_addresses, sent_ns = np.array([*owners, -1]), np.zeros(len(hosts), np.int64)
+        parts = [(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0, np.float32))]
+        for start in range(0, len(columns.flows()), _ROWS_PER_STEP):
+            table = columns.flows()[start : start + _ROWS_PER_STEP]
+            # An address that is newer than `owners` takes its last item.
+            sources, targets = (of_addresses.take(table[end], mode="clip") for end in ("src", "dst"))
+            is_busy = (table["length"] > 0) & (table["is_rollup"] == 0) & (table["rate_bps"] >= _LEAST_BPS)
+            at = np.flatnonzero(is_busy & (sources >= 0) & (targets >= 0))
+            np.maximum.at(sent_ns, sources[at], table["last_ns"][at])
+            bps = table["rate_bps"][at].astype(np.float32)
+            parts.append((sources[at].astype(np.int32), targets[at].astype(np.int32), bps))
+            yield
+        flows = Flows(*map(np.concatenate, zip(*parts, strict=True)))
+        self._fastest_bps = max(self._fastest_bps, float(flows.bps.max(initial=0)))
+        self._pairs_bps, self._flows, self._read = {}, None, (hosts, flows)
+        self.sent_ns.update((host, ns) for host, ns in zip(hosts, sent_ns.tolist(), strict=True) if ns)
+        yield
+        table = columns.table()
+        rows = np.flatnonzero(table["throughput_bps"] > _COUNTING_ERROR * table["rate_bps"] + _FORGOTTEN_BPS)
+        rows = rows[table["seen_ns"][rows] >= table["seen_ns"].max(initial=0) - _MEMORY_NS]
+        strangers_bps = (table["throughput_bps"][rows] - table["rate_bps"][rows]).tolist()
+        self._strangers_bps = dict(
+            zip(map(columns.links.__getitem__, rows.tolist()), strangers_bps, strict=True)
+        )
 
     def _blend(self, fresh: dict[tuple[str, str], float], *, kept: float) -> None:
         pairs = {}
@@ -81,6 +119,12 @@ class Traffic:
             for pair, bps in self._pairs_bps.items()
             if pair[0] not in hosts and pair[1] not in hosts
         }
+        if self._read:
+            numbers, flows = self._read
+            is_kept = np.ones(len(numbers), np.bool_)
+            is_kept[[numbers[host] for host in hosts if host in numbers]] = False
+            at = np.flatnonzero(is_kept[flows.sources] & is_kept[flows.targets])
+            self._flows, self._read = None, (numbers, Flows(*(column[at] for column in flows)))
 
     def loads(self, layout: Layout, *, ended: Ints) -> Floats:
         """Flows out of each domain and into it, but for those of the hosts whose jobs have `ended`."""
@@ -104,8 +148,16 @@ class Traffic:
     def _by_index(self, layout: Layout) -> Flows:
         if self._flows is None or self._flows[0] is not layout:
             index, pairs = layout.host_indexes.get, self._pairs_bps
-            ends = np.fromiter(map(index, chain.from_iterable(pairs), repeat(-1)), np.int64).reshape(-1, 2)
-            is_known = (ends >= 0).all(axis=1)
-            bps = np.fromiter(pairs.values(), np.float64, len(pairs))
+            if self._read:
+                hosts, (sources, targets, bps) = self._read
+                ends = np.fromiter(map(index, hosts, repeat(-1)), np.int32)[
+                    np.column_stack([sources, targets])
+                ]
+            else:
+                ends = np.fromiter(map(index, chain.from_iterable(pairs), repeat(-1)), np.int32).reshape(
+                    -1, 2
+                )
+                bps = np.fromiter(pairs.values(), np.float64, len(pairs))
+            is_known = (ends[:, 0] >= 0) & (ends[:, 1] >= 0)
             self._flows = layout, Flows(ends[is_known, 0], ends[is_known, 1], bps[is_known])
         return self._flows[1]

@@ -67,6 +67,13 @@ class Capacities:
         self._speeds_bps[number] = speed_bps
         self._stamped.add(number)
 
+    def note_speeds(self, speeds_bps: Floats) -> None:
+        """By number, as far as they go. NaN is none."""
+        known = np.array(self._speeds_bps[: len(speeds_bps)])
+        for number in np.flatnonzero((speeds_bps > 0) & (speeds_bps != known)).tolist():
+            self._speeds_bps[number] = float(speeds_bps[number])
+            self._stamped.add(number)
+
     def note_traffic(self, carried_bps: Floats, queued: Ints, queued_bps: Floats, now_ns: int) -> None:
         """`carried_bps` covers every link. The `queued` links carried `queued_bps`, which is all they can."""
         # The most seen fades, so that one wild figure does not stand for ever.

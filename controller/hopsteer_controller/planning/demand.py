@@ -24,10 +24,14 @@ def estimate_demands(
     is_held: NDArray[np.bool_],
     port_bps: Floats,
     ports: Ints,
+    beside_bps: Floats | float = 0.0,
 ) -> Floats:
-    """A row is a QP. `src` and `dst` number its NICs, which have `ports` ports of `port_bps`."""
+    """A row is a QP. `src` and `dst` number its NICs, which have `ports` ports of `port_bps`.
+
+    `beside_bps` is what QPs that have no row send to the same NIC.
+    """
     is_greedy = np.bincount(src, is_held | (mean_bps < _STEADY_SHARE * sending_bps))[src] > 0
-    busier_nic_bps = np.maximum(np.bincount(src, mean_bps)[src], np.bincount(dst, mean_bps)[dst])
+    busier_nic_bps = np.maximum(np.bincount(src, mean_bps)[src], np.bincount(dst, mean_bps)[dst] + beside_bps)
     wanted_bps = np.minimum(
         mean_bps * ports * port_bps / busier_nic_bps, _MOST_GROWTH * np.maximum(mean_bps, sending_bps)
     )

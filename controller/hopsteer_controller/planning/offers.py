@@ -20,7 +20,7 @@ MAX_PLANNED_HOPS = 16
 class Choices:
     """The paths from one address to another, as rows of link numbers. Only their hashes are kept beside."""
 
-    __slots__ = ("hashes", "last_link", "ports", "rows")
+    __slots__ = ("hashes", "highest", "last_link", "ports", "rows")
 
     def __init__(self, src: str, paths: Sequence[Path], capacities: Capacities) -> None:
         rows = [capacities.numbers(path) for path in paths]
@@ -29,7 +29,7 @@ class Choices:
         self.ports = len({row[-1] for row in rows})
         if len({path[0].switch_id for path in paths}) > 1:
             rows = [[*row, capacities.nic_port(src, path)] for row, path in zip(rows, paths, strict=True)]
-        width = max(map(len, rows))
+        width, self.highest = max(map(len, rows)), max(map(max, rows))
         self.rows: NDArray[np.int32] = np.array(
             [row + [NO_LINK] * (width - len(row)) for row in rows], np.int32
         )
@@ -60,6 +60,8 @@ class Offerer:
     sent: dict[QpKey, Assignment] = field(default_factory=dict)
     sent_epoch: int = 0
     sent_ns: int = 0
+    # Its QPs' choices use only links whose numbers are below this.
+    link_count: int = 0
 
     def update(self, offer: Offer, capacities: Capacities, now_ns: int) -> None:
         self.sequence, self.taken_epoch, self.offered_ns = offer.sequence, offer.plan_epoch, now_ns
@@ -79,6 +81,9 @@ class Offerer:
                 self.queue_pairs[item.qp] = Placed(item, *self.choices_for(item.qp, item.path, capacities))
         pairs = {qp[:2] for qp in self.queue_pairs}
         self.maps = {pair: choices for pair, choices in self.maps.items() if pair in pairs}
+        self.link_count = 1 + max(
+            (placed.choices.highest for placed in self.queue_pairs.values()), default=NO_LINK
+        )
 
     def choices_for(self, qp: QpKey, path: Path, capacities: Capacities) -> tuple[Choices, int]:
         """The QP's choices, and the row of the path that it is on. Staying is always a choice."""

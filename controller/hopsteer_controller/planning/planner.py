@@ -6,6 +6,7 @@ from itertools import islice
 
 from hopsteer_controller.link_names import LinkNames
 from hopsteer_controller.planning import PLAN_LIFETIME_S
+from hopsteer_controller.planning.background import Background
 from hopsteer_controller.planning.capacity import Capacities, TooManyLinksError
 from hopsteer_controller.planning.offers import Offerer
 from hopsteer_controller.planning.problem import Movable, Solution, solve
@@ -52,11 +53,29 @@ class Planner:
         if self._agents:
             self._traffic.add(summaries)
 
-    def plan(self, summaries: Iterable[QpSummary], degraded: Sequence[Link], now_ns: int) -> dict[str, Plan]:
-        """Takes the rest of the period's summaries, and returns a plan for each agent that needs one."""
-        agents = [
-            a for a in self._agents.values() if a.queue_pairs and now_ns - a.offered_ns <= _OFFER_LIFETIME_NS
-        ]
+    @property
+    def links(self) -> Sequence[Link]:
+        """In the order of their numbers."""
+        return self._capacities.links
+
+    def plan(
+        self,
+        summaries: Iterable[QpSummary],
+        degraded: Sequence[Link],
+        now_ns: int,
+        background: Background | None = None,
+        pace_ns: int = 0,
+    ) -> dict[str, Plan]:
+        """Takes the rest of the period's summaries, and returns a plan for each agent that needs one.
+
+        With a `background`, the summaries need not be all. `pace_ns` is a slowed fleet's.
+        """
+        lifetime_ns = _OFFER_LIFETIME_NS + pace_ns
+        agents = [a for a in self._agents.values() if a.queue_pairs and now_ns - a.offered_ns <= lifetime_ns]
+        if background:
+            self._capacities.note_speeds(background.speeds_bps)
+            # A link whose load has not come yet would pass for an empty one.
+            agents = [agent for agent in agents if agent.link_count <= len(background.rates_bps)]
         self.observe(summaries)
         offered = {qp for agent in agents for qp in agent.queue_pairs}
         self._traffic.close_period(offered, now_ns)
@@ -76,6 +95,7 @@ class Planner:
             self._capacities.in_bps(),
             self._capacities.slowdowns(degraded),
             seed=now_ns,
+            carried_bps=background.rates_bps if background else None,
         )
         return self._plans(by_agent, solution, now_ns)
 

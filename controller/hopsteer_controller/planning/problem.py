@@ -49,12 +49,15 @@ def solve(
     slowdowns: Floats,
     *,
     seed: int,
+    carried_bps: Floats | None = None,
 ) -> Solution:
-    demands = _demands(movables, fixed, capacities)
+    """`carried_bps` is all that each link carries, these QPs included. Without it, they are all there is."""
+    unlisted_bps = _unlisted(movables, fixed, carried_bps, len(capacities))
+    demands = _demands(movables, fixed, capacities, unlisted_bps)
     demands, fixed_demands = demands[: len(movables)], demands[len(movables) :]
     # One more link stands for the padding: nothing loads it.
     capacities = np.append(capacities / slowdowns, np.inf)
-    fixed_loads = np.zeros(len(capacities))
+    fixed_loads = np.append(unlisted_bps, 0)
     np.add.at(
         fixed_loads,
         np.array([link for _, flow in fixed for link in flow.links], dtype=np.int64),
@@ -85,7 +88,23 @@ def solve(
     )
 
 
-def _demands(movables: Sequence[Movable], fixed: Sequence[tuple[QpKey, Flow]], capacities: Floats) -> Floats:
+def _unlisted(
+    movables: Sequence[Movable], fixed: Sequence[tuple[QpKey, Flow]], carried_bps: Floats | None, count: int
+) -> Floats:
+    """What other QPs put on each link. A QP is taken off the path that it was last seen on."""
+    if carried_bps is None:
+        return np.zeros(count)
+    flows = [movable.flow for movable in movables] + [flow for _, flow in fixed]
+    links = np.fromiter(chain.from_iterable(flow.links for flow in flows), np.int64)
+    rates_bps = np.repeat([flow.latest_bps for flow in flows], [len(flow.links) for flow in flows])
+    return np.maximum(
+        np.pad(carried_bps, (0, count - len(carried_bps))) - np.bincount(links, rates_bps, count), 0
+    )
+
+
+def _demands(
+    movables: Sequence[Movable], fixed: Sequence[tuple[QpKey, Flow]], capacities: Floats, unlisted_bps: Floats
+) -> Floats:
     qps = [movable.qp for movable in movables] + [qp for qp, _ in fixed]
     flows = [movable.flow for movable in movables] + [flow for _, flow in fixed]
     last_links = [movable.choices.last_link for movable in movables] + [flow.links[-1] for _, flow in fixed]
@@ -97,6 +116,7 @@ def _demands(movables: Sequence[Movable], fixed: Sequence[tuple[QpKey, Flow]], c
         sending_bps=np.array([flow.sending_bps for flow in flows]),
         is_held=np.array([movable.is_held for movable in movables] + [flow.is_queued for _, flow in fixed]),
         port_bps=capacities[last_links],
+        beside_bps=unlisted_bps[last_links],
         ports=np.array([movable.choices.ports for movable in movables] + [1] * len(fixed)),
     )
 

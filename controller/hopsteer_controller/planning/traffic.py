@@ -29,6 +29,7 @@ class Flow:
     bits: float = 0.0
     span_ns: float = 0.0
     sending_bps: float = 0.0
+    latest_bps: float = 0.0
     is_queued: bool = False
     was_offered: bool = False
 
@@ -144,4 +145,4 @@ class Traffic:
                 self._crossings.add(flow.serial, flow.links, None, carried_bps, sending_bps)
             self._crossings.add(flow.serial, links, last_queued, carried_bps, sending_bps)
         if summary.current:
-            flow.links = links
+            flow.links, flow.latest_bps = links, rate_bps

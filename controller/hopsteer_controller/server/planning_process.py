@@ -7,7 +7,11 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 
+from hopsteer_controller.diagnosis.diagnoser import Diagnoser
+from hopsteer_controller.pace import Pace
+from hopsteer_controller.planning.background import BackgroundReader
 from hopsteer_controller.planning.planner import Planner
 from hopsteer_controller.server import planning_worker as worker
 from hopsteer_controller.server.downlinks import Downlinks
@@ -27,6 +31,9 @@ _MAX_BYTES_BEFORE_REPORT = 8 << 20
 _MAX_BYTES_BEFORE_OFFER = 128 << 20
 _MAX_OFFERS_PER_ROUND = 256
 _PLANS_PER_TURN = 16
+# In a slowed fleet agents offer only while in trouble, and after a pause they start with a whole offer.
+MAX_OFFERERS_WHEN_SLOWED = 256
+_PAUSED_AFTER_NS = 20 * SECOND_NS
 
 
 class OffersLostError(Exception):
@@ -36,12 +43,17 @@ class OffersLostError(Exception):
 class PlanningProcess:
     """The event loop only passes bytes on. Without the process, plans expire and agents steer alone."""
 
-    def __init__(self, planner: Planner, downlinks: Downlinks) -> None:
+    def __init__(self, planner: Planner, downlinks: Downlinks, diagnoser: Diagnoser, pace: Pace) -> None:
+        self.shed_offers = 0
+        self._diagnoser, self._pace = diagnoser, pace
+        self._background = BackgroundReader(diagnoser.columns)
         self._first_frame = worker.frame(planner)
         self._downlinks = downlinks
         self._outbox = bytearray()
         self._has_mail = asyncio.Event()
         self._offerers: set[str] = set()
+        # When each agent last offered, the earliest first. Those that are not offerers found no room.
+        self._offered_ns: dict[str, int] = {}
         # Those whose offers went to a process that has ended.
         self._cut_off: set[str] = set()
         self._offers_in_round: Counter[str] = Counter()
@@ -64,6 +76,14 @@ class PlanningProcess:
     def take_offer(self, agent: str, offer: pb.Offer, now_ns: int) -> None:
         if agent in self._cut_off:
             raise OffersLostError("the planner has restarted, and needs the path maps again")
+        was_refused = self._offered_ns.pop(agent, None) is not None and agent not in self._offerers
+        self._offered_ns[agent] = now_ns
+        is_full = self._pace.is_slowed and len(self._offerers) >= MAX_OFFERERS_WHEN_SLOWED
+        if was_refused and not self._pace.is_slowed:
+            raise OffersLostError("the planner has room again, and needs the path maps")
+        if was_refused or (is_full and agent not in self._offerers):
+            self.shed_offers += 1
+            return
         self._offers_in_round[agent] += 1
         if (
             self._offers_in_round[agent] > _MAX_OFFERS_PER_ROUND
@@ -75,6 +95,7 @@ class PlanningProcess:
 
     def forget(self, agent: str) -> None:
         self._cut_off.discard(agent)
+        self._offered_ns.pop(agent, None)
         del self._offers_in_round[agent]
         if agent in self._offerers:
             self._offerers.remove(agent)
@@ -93,7 +114,16 @@ class PlanningProcess:
         self._is_planning, self._round_started_ns, self._shed_reports = True, now_ns, 0
         self._offers_in_round.clear()
         self._left_in_round.clear()
-        self._send(worker.StartRound(degraded, now_ns))
+        pace_ns = self._pace.interval_ns * self._pace.is_slowed
+        if pace_ns:
+            for agent in list(
+                takewhile(lambda a: now_ns - self._offered_ns[a] > _PAUSED_AFTER_NS, self._offered_ns)
+            ):
+                self.forget(agent)
+        is_partial = self._offerers and self._diagnoser.last_period.is_partial
+        self._send(
+            worker.StartRound(degraded, now_ns, self._background.read() if is_partial else None, pace_ns)
+        )
 
     async def run(self) -> None:
         """Runs until cancelled."""
@@ -104,6 +134,7 @@ class PlanningProcess:
                 log.error("cannot start the planner: %s", error.strerror)
             self._cut_off |= self._offerers
             self._offerers, self._outbox, self._is_planning = set(), bytearray(), False
+            self._background = BackgroundReader(self._diagnoser.columns)
             await asyncio.sleep(_RESTART_AFTER_S)
 
     async def _run_once(self) -> int:
@@ -150,6 +181,8 @@ class PlanningProcess:
         match reply:
             case worker.Planned(agent, message) if agent not in self._left_in_round:
                 self._downlinks.push(agent, pb.ControllerMessage(plan=pb.Plan.FromString(message)))
+            case worker.Met(links):
+                self._background.meet(links)
             case worker.RoundEnded():
                 self._is_planning = False
             case worker.Logged(level, text):

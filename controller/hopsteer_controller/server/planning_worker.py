@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
+from hopsteer_controller.planning.background import Background
 from hopsteer_controller.planning.planner import Planner
 from hopsteer_proto.columns import MalformedReportError, from_columns
 from hopsteer_proto.plan_messages import offer_from_message, plan_to_message
@@ -21,6 +22,7 @@ FRAME_LENGTH = struct.Struct("<I")
 GC_THRESHOLD = 50_000
 # Where cores are short, reports and queries come first.
 _NICENESS = 5
+_LINKS_PER_REPLY = 512
 
 
 class Reported(NamedTuple):
@@ -40,6 +42,14 @@ class Left(NamedTuple):
 class StartRound(NamedTuple):
     degraded: Sequence[Link]
     now_ns: int
+    background: Background | None = None
+    pace_ns: int = 0
+
+
+class Met(NamedTuple):
+    """The links that have been given the next numbers."""
+
+    links: Sequence[Link]
 
 
 class Planned(NamedTuple):
@@ -57,7 +67,7 @@ class RoundEnded:
 
 
 Request = Reported | Offered | Left | StartRound
-Reply = Planned | Logged | RoundEnded
+Reply = Met | Planned | Logged | RoundEnded
 
 
 def frame(item: Planner | Request | Reply) -> bytes:
@@ -72,6 +82,7 @@ class Worker:
         self._reply = reply
         self._malformed_from: set[str] = set()
         self._shed: dict[str, int] = {}
+        self._links_told = 0
 
     def handle(self, request: Request) -> None:
         match request:
@@ -80,12 +91,19 @@ class Worker:
                 self._planner.observe(from_columns(pb.SummaryColumns.FromString(columns), end_ns=0))
             case Offered(agent, offer, heard_ns):
                 self._take(agent, pb.Offer.FromString(offer), heard_ns)
+                self._tell_links()
             case Left(agent):
                 self._planner.forget(agent)
                 self._malformed_from.discard(agent)
-            case StartRound(degraded, now_ns):
-                self._plan(degraded, now_ns)
+            case StartRound():
+                self._plan(request)
+                self._tell_links()
                 self._reply(RoundEnded())
+
+    def _tell_links(self) -> None:
+        while links := self._planner.links[self._links_told : self._links_told + _LINKS_PER_REPLY]:
+            self._links_told += len(links)
+            self._reply(Met(links))
 
     def _take(self, agent: str, offer: pb.Offer, heard_ns: int) -> None:
         try:
@@ -97,10 +115,10 @@ class Worker:
                 text = f"agent {agent} sent a malformed offer, so its QPs are not planned: {error}"
                 self._reply(Logged(logging.WARNING, text))
 
-    def _plan(self, degraded: Sequence[Link], now_ns: int) -> None:
+    def _plan(self, request: StartRound) -> None:
         counters = self._planner.counters
         moves_before = counters["moves"]
-        plans = self._planner.plan((), degraded, now_ns)
+        plans = self._planner.plan((), *request)
         if moves := counters["moves"] - moves_before:
             self._reply(Logged(logging.INFO, f"plan {self._planner.epoch} moves {count_of(moves, 'QP')}"))
         for agent, plan in plans.items():

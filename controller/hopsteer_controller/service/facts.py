@@ -121,8 +121,8 @@ def _of_job(state: State, job: str, asked: Window | None, now_ns: int) -> Facts:
         allocation = None
     window = asked or Window(now_ns - windows.LATELY_NS, now_ns)
     window = windows.of_job(asked, life, is_running=is_running, now_ns=now_ns) if life else window
-    links = state.history.roster.jobs[job].links if is_running and window.until_ns >= now_ns else ()
-    troubled = (link for link in links if state.diagnoser.health_of(link) in _TROUBLED)
+    links = state.history.roster.jobs[job].links if is_running and window.until_ns >= now_ns else None
+    troubled = links.among(state.diagnoser.links_with(_TROUBLED)[:]) if links else []
     agents = (
         {*map(state.history.agent_of, allocation.nodes)} if allocation and not allocation.shared_with else ()
     )

@@ -11,6 +11,7 @@ from hopsteer_proto.placements import Cancelled, CancelRequest, Placement, Place
 @operation(SCHEDULERS, "Place", "POST /api/v1/placements")
 async def place(state: State, caller: Caller, request: PlacementRequest) -> Placement:
     """Chooses a job's nodes, rank order, GPUs and NICs. If nothing fits, a 409 says why."""
+    await state.cabling.restored()
     try:
         with checking_input():
             return state.placement.place(request)

@@ -4,8 +4,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from hopsteer_controller.cabling.workshop import WorkshopError
 from hopsteer_controller.server.access import Caller
 from hopsteer_controller.server.state import State
+from hopsteer_controller.service.errors import StorageError
 from hopsteer_controller.service.operation import READERS, operation
 from hopsteer_proto.cabling import MAX_LISTED, Domain, Topology, TopologyRequest
 from hopsteer_topology.domains import NO_DOMAIN, Domains
@@ -14,7 +16,11 @@ from hopsteer_topology.domains import NO_DOMAIN, Domains
 @operation(READERS, "GetTopology", "GET /api/v1/topology")
 async def get_topology(state: State, caller: Caller, request: TopologyRequest) -> Topology:
     """The fabric's domains, how much of it telemetry has crossed, and the cabling that it contradicts."""
-    file = await state.cabling.as_file() if request.with_file else None
+    await state.cabling.restored()
+    try:
+        file = await state.cabling.as_file() if request.with_file else None
+    except WorkshopError as error:
+        raise StorageError(f"the file could not be made: {error}") from None
     picture, fabric, clashes = state.cabling.picture, state.cabling.fabric, state.cabling.contradictions()
     domains, unplaced = _listed(picture.domains) if picture.domains else ((), sorted(picture.hosts))
     return Topology(
