@@ -40,5 +40,10 @@ async def run_together(*jobs: Coroutine[Any, Any, None]) -> None:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-    for task in done:
-        task.result()
+    try:
+        for task in done:
+            task.result()
+    finally:
+        # The error's traceback holds this frame, and a task holds the error. In that cycle a gRPC call would
+        # keep its closed channel dialling, and then connected, until the collector happened to run.
+        del tasks, done, task, _

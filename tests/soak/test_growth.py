@@ -1,9 +1,21 @@
-"""Tables that are keyed by what comes and goes must forget by age, and not only when they are full."""
+"""What grew in the soak: tables that forgot only when full, and channels that outlived their closing."""
 
+import asyncio
+import gc
+
+import grpc
+import pytest
+
+from hopsteer_agent.feedback.directory import Directory
+from hopsteer_agent.report_stream import ReportStream
+from hopsteer_agent.settings import ControllerLinkSettings
 from hopsteer_controller.diagnosis.path_memory import PathMemory
 from hopsteer_controller.diagnosis.period import Sighting
+from hopsteer_proto.v1.controller_pb2 import Hello
+from hopsteer_runtime.backoff import Backoff
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import PROBE_QP, Link, QpKey
+from tests.support.daemons import free_port
 
 PAIR = "10.0.0.1", "10.0.0.2"
 
@@ -22,3 +34,34 @@ def test_the_ports_of_ended_queue_pairs_are_forgotten_and_a_lasting_ones_is_not(
     assert max(sizes) == sizes[-1] == (63, 361)
     (rehash,) = memory.add([sighting(7, 49_999, 2, 3 * 3600)])
     assert rehash.qp.dest_qp == 7
+
+
+@pytest.mark.parametrize("controllers", [1, 2])
+def test_a_failed_stream_frees_its_channel_with_no_help_from_the_collector(
+    controllers, tmp_path, monkeypatch
+):
+    """Until its last call is freed, a closed channel goes on dialling, and keeps what it connects."""
+    delays = []
+    monkeypatch.setattr(Backoff, "next_delay_s", lambda _: delays.append(0.01) or 0.01)
+    (tmp_path / "token").write_text("a" * 32)
+    address = ",".join(f"127.0.0.1:{free_port()}" for _ in range(controllers))
+    settings = ControllerLinkSettings(address=address, token_file=tmp_path / "token")
+
+    def calls():
+        return sum(
+            isinstance(item, grpc.aio.Call) for item in gc.get_objects() if "Call" in type(item).__name__
+        )
+
+    async def dial_in_vain():
+        directory, before = Directory([], own_port=0, file_keys=[]), calls()
+        dialling = asyncio.create_task(ReportStream(settings, Hello(name="a"), directory, lambda: None).run())
+        while len(delays) < 40 and not dialling.done():
+            await asyncio.sleep(0.01)
+        assert dialling.cancel()
+        return calls() - before
+
+    gc.disable()
+    try:
+        assert asyncio.run(dial_in_vain()) <= 2 * controllers
+    finally:
+        gc.enable()
