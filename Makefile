@@ -5,7 +5,7 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILED := $(shell find */hopsteer_* -name '*.pyx' -o -name '*.pxd') $(wildcard agent/verbs_shim/*.*)
 
-.PHONY: install demo test test-rxe test-install lint check stubs clean
+.PHONY: fuzz install demo test test-rxe test-install lint check stubs clean
 
 install: .venv/installed
 
@@ -41,6 +41,9 @@ test-rxe: install
 test-install:
 	$(PYTHON) tests/release/install.py wheel
 	$(NEWEST_PYTHON) tests/release/install.py git
+
+fuzz: install
+	$(BIN)/python benchmarks/fuzz.py
 
 lint: install .venv/installed-dev
 	$(BIN)/ruff check .

@@ -41,7 +41,7 @@ def finds_plants(seed: int) -> bool:
         said = subprocess.run(
             **_worker([plant.target], 1, seed, _BUILD / "planted"), capture_output=True
         ).stderr
-        found.append("AddressSanitizer" in said and "READ of size 1" in said and "0 bytes " in said)
+        found.append("heap-buffer-overflow" in said and f"{plant.module}.c" in said)
         print(f"A read planted in {plant.file}: {'found' if found[-1] else f'NOT FOUND {said}'}", flush=True)
     return all(found)
 

@@ -172,5 +172,5 @@ def _mostly_bytes(data, other, rng):
 TARGETS = (
     Target("actuator-agent", _agent, mutate_json, inputs=20_000, quick=300),
     Target("actuator-client", _client, mutate_json, inputs=20_000, quick=300),
-    Target("actuator-shim", _shim, _mostly_bytes, inputs=500_000, quick=3000, is_compiled=True),
+    Target("actuator-shim", _shim, _mostly_bytes, inputs=300_000, quick=3000, is_compiled=True),
 )

@@ -106,12 +106,18 @@ _VALUES = (
     *_FLOATS,
     *_WORDS,
 )
+# Where a length starts to count, from its own place: UDP's, IPv4's and IPFIX's, sFlow's when padded, IPv6's.
+_COUNTED_FROM = (-4, -2, 2, 3, 4, 5, 36)
 _TOKEN = re.compile(r"\d+|[^\W\d]+|[ \t]+|.", re.DOTALL)
 
 
 def mutate_bytes(data, other, rng):
     """Written for speed, since it makes ten million inputs. Most changes keep the length."""
     random, changed = rng.random, bytearray(data)
+    if random() < 0.1:
+        _cut_neatly(changed, _length_fields(data), 1 + int(random() ** 2 * len(data)))
+        if random() < 0.6:
+            return bytes(changed)
     while changed:
         at, kind = int(random() * len(changed)), random()
         if kind < 0.25:
@@ -125,8 +131,10 @@ def mutate_bytes(data, other, rng):
         elif kind < 0.82:
             wide = _WIDE_EDGES[int(random() * len(_WIDE_EDGES))]
             changed[at & ~1 : (at & ~1) + len(wide)] = wide
-        elif kind < 0.92:
+        elif kind < 0.9:
             del changed[at:]
+        elif kind < 0.92:
+            changed[at:] = bytes(len(changed) - at)  # padding
         elif kind < 0.95:
             del changed[at : at + 1 + int(random() * 16)]
         else:
@@ -135,6 +143,21 @@ def mutate_bytes(data, other, rng):
         if random() < 0.5:
             break
     return bytes(changed)
+
+
+@lru_cache(maxsize=512)
+def _length_fields(data):
+    """The place and value of each 16 bits that seem to count the bytes to the end."""
+    fields = ((at, data[at] << 8 | data[at + 1]) for at in range(len(data) - 1) if data[at] < 8)
+    return [(at, value) for at, value in fields if len(data) - value - at in _COUNTED_FROM]
+
+
+def _cut_neatly(changed, length_fields, count):
+    """A plain cut is refused at the outermost length. This one gets as far as the innermost field."""
+    for at, value in length_fields:
+        if value >= count:
+            changed[at : at + 2] = (value - count).to_bytes(2)
+    del changed[-count:]
 
 
 def mutate_text(data, other, rng):

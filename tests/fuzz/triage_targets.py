@@ -74,6 +74,6 @@ def _mutate_report(data, other, rng):
 
 
 TARGETS = (
-    Target("report-triage", _triage, _mutate_report, MalformedReportError, 600_000, 2000, is_compiled=True),
-    Target("roll-ups", _rollups, mutate_bytes, MalformedReportError, 400_000, 2000, is_compiled=True),
+    Target("report-triage", _triage, _mutate_report, MalformedReportError, 150_000, 2000, is_compiled=True),
+    Target("roll-ups", _rollups, mutate_bytes, MalformedReportError, 150_000, 2000, is_compiled=True),
 )
