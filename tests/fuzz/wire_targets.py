@@ -91,7 +91,9 @@ def _ipfix_messages():
     options = ipfix.encode_set(3, struct.pack("!7H", 301, 2, 1, 10, 4, 34, 4))
     return [
         *(ipfix.encode_ifa_message([record], sequence=n) for n, record in enumerate(records)),
-        ipfix.encode_ifa_message(records[:2], sequence=4, with_template=True),
+        # In a domain of their own, so that the records above stay without a template.
+        ipfix.encode_ifa_message(records[:2], sequence=0, domain=1000, with_template=True),
+        ipfix.encode_ifa_message([], sequence=2, domain=1000, with_template=True),
         ipfix.encode_message(other + ipfix.encode_set(300, bytes(14)), sequence=6),
         ipfix.encode_message(options + ipfix.encode_set(301, bytes(8)), sequence=7),
     ]
