@@ -1,6 +1,7 @@
 """The agent process: sockets and a clock around the steering decisions."""
 
 import asyncio
+import gc
 import logging
 import secrets
 import time
@@ -44,7 +45,9 @@ async def serve(settings: AgentSettings) -> None:
         resources.enter_context(own_folder(settings.run_dir, mode=0o755, flag="--run-dir"))
         if settings.state_dir.resolve() != settings.run_dir.resolve():
             resources.enter_context(own_folder(settings.state_dir, mode=0o700, flag="--state-dir"))
-        await _Agent(settings, resources).run()
+        agent = _Agent(settings, resources)
+        gc.freeze()  # so that a search for cycles, which holds up steering, skips the libraries
+        await agent.run()
 
 
 class _Agent:

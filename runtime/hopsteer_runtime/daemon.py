@@ -1,13 +1,20 @@
 """The shell around a daemon: logging, signals and a clean stop."""
 
 import asyncio
+import gc
 import logging
 import signal
+import sys
+import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
+
+_SWEEP_EVERY_S, _SWEEP_SHARE = 30, 0.001
+# Past this many more, a sweep would hold up the loop, and Python's own collections come often enough.
+_MOST_SWEPT_BLOCKS = 500_000
 
 
 def run_until_signalled(serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -15,13 +22,25 @@ def run_until_signalled(serve: Callable[[], Coroutine[Any, Any, None]]) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
 
     async def supervise() -> None:
-        task = asyncio.create_task(serve())
+        task, sweeping = asyncio.create_task(serve()), asyncio.create_task(sweep_cycles())
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
         with suppress(asyncio.CancelledError):
             await task
+        sweeping.cancel()
 
     asyncio.run(supervise())
+
+
+async def sweep_cycles(every_s: float = _SWEEP_EVERY_S) -> None:
+    """Python collects only as objects pile up, so a quiet daemon would keep dead connections for days."""
+    most_blocks, spent_s = sys.getallocatedblocks() + _MOST_SWEPT_BLOCKS, 0.0
+    while True:
+        await asyncio.sleep(max(every_s, spent_s / _SWEEP_SHARE))
+        began_s = time.thread_time()
+        if sys.getallocatedblocks() < most_blocks:
+            gc.collect()
+        spent_s = time.thread_time() - began_s
 
 
 async def to_its_end(task: asyncio.Task[_Result]) -> _Result:

@@ -1,6 +1,7 @@
 """What other systems do, by their own documentation or source, that is easy to assume otherwise."""
 
 import asyncio
+import gc
 import select
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ from tests.support.mosquitto import Mosquitto, needs_mosquitto
 
 
 @needs_mosquitto
-def test_a_broker_that_hangs_up_just_after_a_publish_leaves_no_socket_watched(tmp_path):
+def test_a_broker_that_hangs_up_just_after_a_publish_leaves_nothing_for_asyncio_to_log(tmp_path):
     async def publish_as_it_dies(broker):
         errors = []
         asyncio.get_running_loop().set_exception_handler(lambda _, context: errors.append(context))
@@ -29,7 +30,9 @@ def test_a_broker_that_hangs_up_just_after_a_publish_leaves_no_socket_watched(tm
             paho.loop_read()
             assert paho.socket() is None
             await asyncio.sleep(0)
-            assert client._disconnected.exception()
+        del client, paho
+        await asyncio.sleep(0.01)
+        gc.collect()
         return errors
 
     with Mosquitto(tmp_path) as broker:

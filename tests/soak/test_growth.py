@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import weakref
 
 import grpc
 import pytest
@@ -13,6 +14,7 @@ from hopsteer_controller.diagnosis.path_memory import PathMemory
 from hopsteer_controller.diagnosis.period import Sighting
 from hopsteer_proto.v1.controller_pb2 import Hello
 from hopsteer_runtime.backoff import Backoff
+from hopsteer_runtime.daemon import sweep_cycles
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import PROBE_QP, Link, QpKey
 from tests.support.daemons import free_port
@@ -65,3 +67,16 @@ def test_a_failed_stream_frees_its_channel_with_no_help_from_the_collector(
         assert asyncio.run(dial_in_vain()) <= 2 * controllers
     finally:
         gc.enable()
+
+
+def test_a_quiet_daemon_frees_cycles():
+    async def leave_a_cycle():
+        cycle, freed = asyncio.Event(), asyncio.Event()
+        cycle.itself = cycle
+        weakref.finalize(cycle, freed.set)
+        del cycle
+        sweeping = asyncio.create_task(sweep_cycles(0))
+        await asyncio.wait_for(freed.wait(), 30)
+        return sweeping.cancel()
+
+    assert asyncio.run(leave_a_cycle())

@@ -1,6 +1,6 @@
-"""aiomqtt's client, with a race mended."""
+"""aiomqtt's client, with two races mended."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import aiomqtt
 
@@ -10,12 +10,18 @@ if TYPE_CHECKING:
 
 
 class MqttClient(aiomqtt.Client):
-    """aiomqtt 2 begins to watch a socket a turn of the loop after paho asks, and goes by its number.
-
-    If the broker hangs up in between, that number is closed, or is by then another connection's.
-    """
+    async def __aenter__(self) -> Self:
+        """If a publish times out before the keepalive, nobody reads why the connection then broke."""
+        await super().__aenter__()
+        self._disconnected.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+        return self
 
     def _on_socket_register_write(self, client: "PahoClient", userdata: Any, sock: "PahoSocket") -> None:
+        """aiomqtt 2 begins to watch a socket a turn of the loop after paho asks, and goes by its number.
+
+        If the broker hangs up in between, that number is closed, or is by then another connection's.
+        """
+
         def write() -> None:
             try:
                 client.loop_write()
