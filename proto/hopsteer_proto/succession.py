@@ -90,7 +90,8 @@ class Succession:
         backoff = Backoff(Random(), first_s=0.5, longest_s=2)
         while True:
             async with self._open_channel(address) as channel:
-                call = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
+                stub: Any = health_pb2_grpc.HealthStub(channel)
+                call = stub.Watch(health_pb2.HealthCheckRequest())
                 with suppress(grpc.aio.AioRpcError):
                     # A controller ends every call when its role changes, so the term holds for this one.
                     async for _ in call:

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from hopsteer.main import cli
 from hopsteer_controller.schedulers.kubernetes.api import Api
 from hopsteer_controller.schedulers.kubernetes.cluster import Cluster
 from hopsteer_controller.schedulers.kubernetes.marks import taint_patch
@@ -142,6 +143,14 @@ def test_the_controllers_are_accepted_and_so_are_their_pod_and_their_settings(cl
     assert load_settings(ControllerSettings, tmp_path / "controller.toml", {}).etcd.controllers.split(
         ","
     ) == [f"hopsteer-controller-{n}.{spec['serviceName']}.hopsteer.svc:7471" for n in range(spec["replicas"])]
+
+
+def test_a_shard_is_accepted_and_so_are_its_pod_and_its_flags(cluster):
+    cluster.kubectl("apply", "--validate=strict", "-f", DEPLOY / "shard.yaml")
+    pod = cluster.get("/apis/apps/v1/namespaces/hopsteer/deployments/hopsteer-shard-pod1")["spec"]["template"]
+    cluster.create("/api/v1/namespaces/hopsteer/pods?dryRun=All", pod | {"metadata": {"name": "one"}})
+    name, *flags = pod["spec"]["containers"][0]["args"]
+    assert cli.commands[name].make_context(name, flags).params["name"] == "pod1"
 
 
 def test_the_agents_daemon_set_is_accepted_and_so_is_its_pod(cluster):

@@ -50,7 +50,7 @@ class Listeners:
         return listener
 
 
-class _Health(health.aio.HealthServicer):  # type: ignore[misc,name-defined]
+class _Health(health.aio.HealthServicer):
     """It gives the leader's term with each answer, by which agents and clients tell who has taken over."""
 
     def __init__(self, tenure: Tenure | None) -> None:

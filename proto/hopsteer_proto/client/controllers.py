@@ -36,7 +36,7 @@ class Controllers:
         self, addresses: Sequence[str], ca_file: Path | None, cert_file: Path | None, key_file: Path | None
     ) -> None:
         self.address = addresses[0]
-        self._channels: dict[str, grpc.Channel] = {}
+        self._channels: dict[str, Any] = {}
         for address in addresses:
             tls = channel_credentials(address, ca_file, cert_file, key_file)
             self._channels[address] = (
@@ -107,7 +107,8 @@ class Controllers:
         answers: SimpleQueue[Any] = SimpleQueue()
         checks = {}
         for address, channel in self._channels.items():
-            check = health_pb2_grpc.HealthStub(channel).Check.future(health_pb2.HealthCheckRequest(), 1)
+            stub: Any = health_pb2_grpc.HealthStub(channel)
+            check = stub.Check.future(health_pb2.HealthCheckRequest(), 1)
             checks[check] = address
             check.add_done_callback(answers.put)
         with suppress(Empty):

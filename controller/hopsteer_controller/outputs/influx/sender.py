@@ -9,6 +9,7 @@ import re
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import Future
 from random import Random
 
@@ -39,7 +40,7 @@ class Sender:
     def __init__(self, settings: InfluxSettings, shed: Counter[str]) -> None:
         """Raises BadInputError if a file of the settings is unusable."""
         self._settings, self._shed = settings, shed
-        self.may_act = lambda: True
+        self.may_act: Callable[[], bool] = lambda: True
         self._carrier: Carrier | None = carrier_for(settings)
         self._backlog = Backlog(round(settings.queue_mb * 1e6), shed)
         # What has left the backlog and is not yet settled. The last goes next.
