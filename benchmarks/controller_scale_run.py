@@ -87,7 +87,9 @@ class _Run:
         )
         try:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as asker:
-                started = asker.submit(_time_queries, site.url, "none", None, [], 0)
+                # The first query of all waits for REST to load, which is a cost of starting.
+                viewer, first = ("none", []) if options.bare else (site.token("viewer"), ["host0"])
+                started = asker.submit(_time_queries, site.url, viewer, site.ca_file, first, 0.1)
                 figures: Figures = {"agents": self._load.hosts, "connected_s": await self._wait_for_all()}
                 await asyncio.sleep(_WARM_UP_S)
                 await asyncio.wrap_future(started)

@@ -16,13 +16,14 @@ from tests.support import needs
 from tests.support.daemons import Controller, operate
 from tests.support.openapi import check_answer
 
-ROLES = ("agent", "collector", "viewer", "scheduler", "operator")
+ROLES = ("agent", "collector", "shard", "viewer", "scheduler", "operator")
 READERS = {"viewer", "scheduler", "operator"}
 SCHEDULERS = {"scheduler", "operator"}
 OPERATOR = {"operator"}
 TABLE = [
     ("Connect", None, {"agent"}),
     ("Collect", None, {"collector"}),
+    ("Relay", None, {"shard"}),
     ("ListLinks", "GET /api/v1/links", READERS),
     ("ListNodes", "GET /api/v1/nodes", READERS),
     ("GetNode", "GET /api/v1/nodes/{node}", READERS),

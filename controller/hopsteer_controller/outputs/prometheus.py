@@ -21,6 +21,7 @@ def scrape_controller(state: State, rollup: Rollup) -> bytes:
     _add_tiers(scrape, rollup.tiers)
     _add_faulty_links(scrape, rollup)
     _add_nics(scrape, state)
+    _add_pace(scrape, state)
     _add_own(scrape, rollup.fleet.controller)
     _add_outputs(scrape, state)
     _add_role(scrape, state)
@@ -68,6 +69,15 @@ def _add_nics(scrape: Scrape, state: State) -> None:
     kinds = state.history.roster.count_symptoms(state.clock_ns())
     counts = {kind: kinds[kind] for kind in (*symptoms.KINDS, "no_telemetry")}
     scrape.gauge("nic_symptoms", "NICs whose own counters show trouble.", counts, "kind")
+
+
+def _add_pace(scrape: Scrape, state: State) -> None:
+    pace, shards = state.pace, state.shards.statuses(state.clock_ns())
+    scrape.gauge("report_interval_seconds", "Between an agent's routine reports.", pace.interval_ns / 1e9)
+    scrape.gauge("overloaded", "Whether it cannot keep up, and sheds routine reports.", pace.is_overloaded)
+    states = ["overloaded" if s.is_overloaded else "connected" if s.connected else "gone" for s in shards]
+    counts = {name: states.count(name) for name in ("connected", "overloaded", "gone")}
+    scrape.gauge("shards", "Ingest shards.", counts, "state")
 
 
 def _add_own(scrape: Scrape, own: OwnFigures) -> None:

@@ -137,6 +137,8 @@ class Reception:
                 intake.forget_absurd_spans(columns)
             picked, recalled = (from_columns(c, end_ns=sent_ns) for c in (message.picked, message.recalled))
             diagnoser.observe_picks(Picks(picked, recalled))
+            if self._state.planning:
+                self._state.planning.observe(message.picked)
 
     def _note_health(self, shard: Shard, message: pb.ShardMessage) -> None:
         shard.agents, shard.is_overloaded = len(self._streams), message.is_overloaded
