@@ -45,6 +45,7 @@ class Fabric:
         self.hosts = hosts
         self.flows: list[Flow] = []
         self.lossy: Link | None = None
+        self.jammed: Link | None = None
         self.started: Counter[str] = Counter()
         self._rng, self._draws = rng, Random(rng.random())
         self._numbers = count(256)
@@ -87,9 +88,10 @@ class Fabric:
         path = self.path(source, target, port)
         if self.lossy in path and self._draws.random() < _LOSS:
             return None
+        queues = [_QUEUE_BYTES * (self._users[link] > 1 or link == self.jammed) for link in path]
         return [
-            HopStamp(link.switch_id, None, link.egress_port, _QUEUE_BYTES * (self._users[link] > 1))
-            for link in path
+            HopStamp(link.switch_id, None, link.egress_port, queue_bytes)
+            for link, queue_bytes in zip(path, queues, strict=True)
         ]
 
     def topology(self) -> dict[str, object]:

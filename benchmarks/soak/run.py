@@ -11,7 +11,7 @@ from random import Random
 
 from benchmarks.soak import checks, flatness
 from benchmarks.soak.fabric import SPARE_HOSTS, Fabric, Flow
-from benchmarks.soak.faults import Fault
+from benchmarks.soak.faults import LENGTHS_S, Fault
 from benchmarks.soak.members import Member, Site
 from benchmarks.soak.traffic import TICK_S, Traffic
 from hopsteer_proto.client import Client, ControllerError
@@ -53,9 +53,13 @@ class Soak:
         ends_s = time.monotonic() + fault.length_s
         if any(member.kind in ("controller", "etcd") for member in fault.victims):
             self.leader = None
-        with fault.in_force(), self._loss_under_a_flow(fault) as flow:
-            waits_s = self._await("steering", lambda: self._not_steered(flow))
+        with fault.in_force():
+            with self._jam_under_a_flow(fault) as flow:
+                waits_s = self._await("steering", lambda: self._not_steered(flow))
+            # Only now and then: with a new lossy link every few seconds, every path would soon be suspect.
+            self.fabric.lossy = self.fabric.uplink_of(flow) if fault.length_s == max(LENGTHS_S) else None
             time.sleep(max(0, ends_s - time.monotonic()))
+            self.fabric.lossy = None
         self.faults[f"{fault.kind} {'+'.join(sorted({member.kind for member in fault.victims}))}"] += 1
         return waits_s | self._recover()
 
@@ -124,22 +128,22 @@ class Soak:
                 )
 
     @contextmanager
-    def _loss_under_a_flow(self, fault: Fault) -> Iterator[Flow]:
+    def _jam_under_a_flow(self, fault: Fault) -> Iterator[Flow]:
         """The flow's two agents are running, though either may be cut off from the controller."""
         down = [n for n, m in enumerate(self.site.agents) if m in fault.victims and fault.kind != "cut"]
         while True:
             with self._fabric_lock:
                 if flows := [f for f in self.fabric.flows if f.source not in down and f.target not in down]:
                     flow = self._rng.choice(flows)
-                    flow.is_held, self.fabric.lossy = True, self.fabric.uplink_of(flow)
+                    flow.is_held, self.fabric.jammed = True, self.fabric.uplink_of(flow)
                     break
             time.sleep(TICK_S)
         yield flow
-        flow.is_held, self.fabric.lossy = False, None
+        flow.is_held, self.fabric.jammed = False, None
 
     def _not_steered(self, flow: Flow) -> str | None:
-        is_stuck = self.fabric.uplink_of(flow) == self.fabric.lossy
-        return f"{flow.qp} is still on the lossy link, {self.fabric.lossy}" if is_stuck else None
+        is_stuck = self.fabric.uplink_of(flow) == self.fabric.jammed
+        return f"{flow.qp} is still on the jammed link, {self.fabric.jammed}" if is_stuck else None
 
     def _tick(self) -> None:
         with self._fabric_lock:
