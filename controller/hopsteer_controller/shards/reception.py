@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 _OUTCOMES = ("ingested", "stale", "malformed", "shed")
 _LONGEST_TURN_NS = 5 * MS_NS
 _LOOK_EVERY_S = 0.1
+# Far above any real count, and low enough that the sum over all streams still fits the contract.
+_MOST_SHED = 1 << 40
 # Past this many, the shard is not read until it has read its own.
 _MAX_WAITING_DELIVERIES = 4 * MAX_AGENTS
 
@@ -143,7 +145,7 @@ class Reception:
     def _note_health(self, shard: Shard, message: pb.ShardMessage) -> None:
         shard.agents, shard.is_overloaded = len(self._streams), message.is_overloaded
         for kind in SHED_KINDS:
-            if (more := message.shed.get(kind, 0) - self._shed[kind]) > 0:
+            if (more := min(message.shed.get(kind, 0), _MOST_SHED) - self._shed[kind]) > 0:
                 self._shed[kind] += more
                 self._state.shards.shed[f"shard_{kind}"] += more
 
