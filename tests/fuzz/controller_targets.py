@@ -1,9 +1,11 @@
 """What a controller takes from agents and from clients, while a simulated fabric with a lossy link runs."""
 
+import asyncio
 import json
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
+from types import SimpleNamespace
 from unittest import mock
 
 from google.protobuf.message import DecodeError
@@ -14,6 +16,7 @@ from hopsteer_controller.server.access import Caller, Role
 from hopsteer_controller.server.agent_messages import AgentMessages
 from hopsteer_controller.service import catalogue
 from hopsteer_controller.service.errors import InvalidError, ServiceError
+from hopsteer_controller.shards.reception import Reception
 from hopsteer_proto import plan_messages
 from hopsteer_proto.contract import RPCS
 from hopsteer_proto.export_messages import add_drops, add_samples
@@ -53,13 +56,16 @@ _OWN_ARGUMENTS = {
 
 
 @contextmanager
-def _fleet(folder):
+def lossy_fleet(folder):
     """Also gives the last message of each kind from each agent, with the agent."""
     workload = flows(folder, (0, 2, 100 * MB, 0), (1, 3, 100 * MB, 0), name="4711", iterations=10**6)
     faults = [fault("silent_loss", rate=0.02)]
     with cluster(folder, fabric=leaf_spine(2, 2, 2), workload=workload, faults=faults) as fleet:
         with mock.patch.object(AgentMessages, "take", autospec=True, side_effect=AgentMessages.take) as take:
             fleet.run(1.1)
+        for outlet in fleet.state.downlinks.values():
+            # Advice may come to name NICs that do not exist, and the simulator cannot probe those.
+            outlet.push = pb.ControllerMessage.SerializeToString
         said = [call.args[1:] for call in take.call_args_list]
         yield (
             fleet,
@@ -93,7 +99,7 @@ def _collector_report():
 
 
 def _agent_messages(run):
-    with _fleet(run.folder) as (fleet, said):
+    with lossy_fleet(run.folder) as (fleet, said):
         members = list({member.name: member for member, _ in said}.values())
         seeds = [message for _, message in said]
         seeds += [
@@ -120,6 +126,51 @@ def _agent_messages(run):
         yield [seed.SerializeToString() for seed in seeds], read
 
 
+def _shard_messages(run):
+    """Each input is the second message of a stream whose first opened an agent's."""
+    with lossy_fleet(run.folder) as (fleet, said):
+        fleet.state.gate.identify_agent = lambda digest: Caller("agent.token", Role.AGENT) if digest else None
+        hello = {
+            "name": "host9",
+            "mode": "active",
+            "nic_addresses": ["10.9.0.1"],
+            "feedback_endpoint": "[::1]:9",
+        }
+        first, second = ({"stream": n, "opened": {"hello": hello, "token_sha256": "a"}} for n in (1, 2))
+        opening = pb.ShardMessage(events=[first]).SerializeToString()
+        reports = [message.report.summaries for _, message in said if message.report.summaries.src]
+        events = [
+            second,
+            {"stream": 1, "reduced": {"sequence": 1, "outcome": "stale"}},
+            {"stream": 1, "closed": True},
+        ]
+        relayed = [pb.AgentMessage(riders=[message]).SerializeToString() for _, message in list(said)[:3]]
+        seeds = [
+            *(pb.ShardMessage(picked=columns, recalled=reports[0], written_ms=5) for columns in reports),
+            pb.ShardMessage(events=events, shed={"censuses": 1}, is_overloaded=True),
+            pb.ShardMessage(events=[{"stream": 1, "relayed": message} for message in relayed]),
+        ]
+        turns = count(1)
+
+        async def receive(data):
+            waiting = [None, data, opening]
+
+            async def next_message():
+                await asyncio.sleep(0)
+                return waiting.pop()
+
+            context = SimpleNamespace(read=next_message, write=lambda data: asyncio.sleep(0))
+            await Reception(fleet.state, context).run(pb.Hello(name="pod1"))
+
+        def read(data):
+            if next(turns) % 100 == 0:
+                _go_on(fleet)
+            fleet.finish(receive(data))
+            return "read"
+
+        yield [seed.SerializeToString() for seed in seeds], read
+
+
 def _bodies():
     for index, operation in enumerate(_OPERATIONS):
         names = {key.name for key in keys_of(operation.request_kind)}
@@ -129,7 +180,7 @@ def _bodies():
 
 def _requests(encode, decode, run):
     """The first byte chooses the call."""
-    with _fleet(run.folder) as (fleet, _):
+    with lossy_fleet(run.folder) as (fleet, _):
         turns, seeds = count(1), []
 
         def read(data):
@@ -176,6 +227,7 @@ def _mutate_grpc(data, other, rng):
 
 TARGETS = (
     Target("agent-messages", _agent_messages, mutate_message(pb.AgentMessage), DecodeError, 10_000, 100),
+    Target("shard-messages", _shard_messages, mutate_message(pb.ShardMessage), DecodeError, 5000),
     Target("rest-requests", partial(_requests, _to_rest, _from_rest), _mutate_rest, (), 20_000, 200),
     Target("grpc-requests", partial(_requests, _to_grpc, _from_grpc), _mutate_grpc, DecodeError, 20_000, 200),
 )

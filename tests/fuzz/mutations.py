@@ -114,10 +114,8 @@ _TOKEN = re.compile(r"\d+|[^\W\d]+|[ \t]+|.", re.DOTALL)
 def mutate_bytes(data, other, rng):
     """Written for speed, since it makes ten million inputs. Most changes keep the length."""
     random, changed = rng.random, bytearray(data)
-    if random() < 0.1:
-        _cut_neatly(changed, _length_fields(data), 1 + int(random() ** 2 * len(data)))
-        if random() < 0.6:
-            return bytes(changed)
+    if random() < 0.08:
+        return _cut_neatly(data, 1 + int(random() ** 2 * len(data)))
     while changed:
         at, kind = int(random() * len(changed)), random()
         if kind < 0.25:
@@ -152,12 +150,13 @@ def _length_fields(data):
     return [(at, value) for at, value in fields if len(data) - value - at in _COUNTED_FROM]
 
 
-def _cut_neatly(changed, length_fields, count):
+def _cut_neatly(data, count):
     """A plain cut is refused at the outermost length. This one gets as far as the innermost field."""
-    for at, value in length_fields:
+    changed = bytearray(data)
+    for at, value in _length_fields(data):
         if value >= count:
             changed[at : at + 2] = (value - count).to_bytes(2)
-    del changed[-count:]
+    return bytes(changed[:-count])
 
 
 def mutate_text(data, other, rng):

@@ -14,7 +14,11 @@ PROJECT = Path(__file__).parents[2]
 FLAGS = ("-O1", "-g1", "-fsanitize=address,bounds", "-fno-sanitize-recover=all")
 
 # Of the compiled modules, those that read outside input. The others stay the tree's own builds.
-DECODERS = ("hopsteer_telemetry/*.pyx", "hopsteer_controller/triage/*.pyx")
+DECODERS = (
+    "hopsteer_telemetry/*.pyx",
+    "hopsteer_controller/triage/*.pyx",
+    "hopsteer_controller/history/*.pyx",
+)
 
 _OPTIONS = "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16:max_allocation_size_mb=1024"
 _PACKAGES = ("telemetry/hopsteer_telemetry", "controller/hopsteer_controller")

@@ -1,20 +1,22 @@
-"""The controller's compiled readers: of agents' report columns, and of shards' roll-ups."""
+"""The controller's compiled readers: of agents' report columns and censuses, and of shards' roll-ups."""
 
+from array import array
 from itertools import count
 
+from hopsteer_controller.history._census import LinkNumbers, read_entries
 from hopsteer_controller.triage import _rollup
 from hopsteer_controller.triage._columns import LinkColumns
 from hopsteer_controller.triage._triage import Triage
 from hopsteer_proto.columns import MalformedReportError, to_columns
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import MS_NS
+from tests.fuzz.controller_targets import lossy_fleet
 from tests.fuzz.harness import Target, fenced
 from tests.fuzz.mutations import mutate_bytes, mutate_message
 from tests.fuzz.wire_targets import stamped_summaries
 
 _BEGAN_NS = 10**18
 _INPUTS_PER_PERIOD, _PERIODS_PER_TABLE = 512, 16
-_mutate_columns = mutate_message(pb.SummaryColumns)
 
 
 def _reports():
@@ -68,12 +70,32 @@ def _rollups(run):
     yield seeds, _in_periods(lambda leader, data, now_ns: _rollup.merge(leader.columns, "pod1", data, now_ns))
 
 
-def _mutate_report(data, other, rng):
+def _census(run):
+    with lossy_fleet(run.folder) as (_, said):
+        seeds = [message.census.SerializeToString() for _, message in said if message.HasField("census")]
+    # Small enough to fill, and large enough to grow first.
+    numbers = LinkNumbers(1000)
+
+    def read(data):
+        for entry in read_entries(fenced(data), numbers, len, len, bool):
+            numbers.links_at(number for number in array("i", entry.links) if number >= 0)
+        return "read"
+
+    yield seeds, read
+
+
+def _mostly_bytes(kind):
     """Changes to bytes test the reader, and changes to values what is counted from them."""
-    return (_mutate_columns if rng.random() < 0.1 else mutate_bytes)(data, other, rng)
+    by_value = mutate_message(kind)
+    return lambda data, other, rng: (by_value if rng.random() < 0.1 else mutate_bytes)(data, other, rng)
+
+
+def _compiled(name, start, mutate):
+    return Target(name, start, mutate, MalformedReportError, 150_000, 2000, is_compiled=True)
 
 
 TARGETS = (
-    Target("report-triage", _triage, _mutate_report, MalformedReportError, 150_000, 2000, is_compiled=True),
-    Target("roll-ups", _rollups, mutate_bytes, MalformedReportError, 150_000, 2000, is_compiled=True),
+    _compiled("report-triage", _triage, _mostly_bytes(pb.SummaryColumns)),
+    _compiled("roll-ups", _rollups, mutate_bytes),
+    _compiled("census", _census, _mostly_bytes(pb.Census)),
 )
