@@ -5,7 +5,7 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 COMPILED := $(shell find */hopsteer_* -name '*.pyx' -o -name '*.pxd') $(wildcard agent/verbs_shim/*.*)
 
-.PHONY: install demo test test-rxe test-install fuzz lint check stubs clean
+.PHONY: install demo test test-rxe test-install fuzz soak lint check stubs clean
 
 install: .venv/installed
 
@@ -44,6 +44,9 @@ test-install:
 
 fuzz: install
 	$(BIN)/python benchmarks/fuzz.py
+
+soak: install
+	$(BIN)/python -m benchmarks.soak
 
 lint: install .venv/installed-dev
 	$(BIN)/ruff check .
