@@ -6,6 +6,8 @@ from contextlib import ExitStack
 import grpc
 import pytest
 
+from hopsteer_controller.store.etcd import EtcdStore
+from hopsteer_controller.store.interface import StoreError
 from hopsteer_proto.client import Client, ControllerError
 from hopsteer_proto.contract import RPCS
 from hopsteer_proto.records import Rule, RuleKind
@@ -77,10 +79,13 @@ def test_a_standby_says_who_leads_and_takes_over_with_the_same_callers(start, tm
     assert "token" in operate("status", "--credentials", tmp_path / "out/dropped").stderr
 
 
-def test_a_state_moves_whole_and_once_and_overwrites_nothing(start, tmp_path, etcd, prefix):
+def test_a_state_moves_whole_and_once_and_overwrites_nothing(start, tmp_path, etcd, prefix, monkeypatch):
     def move(name):
         (tmp_path / "move.toml").write_text(f'[etcd]\nendpoints = "{etcd.addresses[0]}"\nprefix = "{prefix}"')
         return operate("move-state", "--config", tmp_path / "move.toml", "--state-dir", tmp_path / name)
+
+    async def cut_short(*_):
+        raise StoreError("cut short")
 
     def kept_by(client):
         return client.isolations(), client.rules().rules, list(client.audit())
@@ -96,10 +101,15 @@ def test_a_state_moves_whole_and_once_and_overwrites_nothing(start, tmp_path, et
     refused = Forked(["controller", *map(str, unmoved), "--etcd", etcd.addresses[0]], tmp_path / "log")
     assert refused.wait(30) != 0
     assert "run `hopsteer move-state` first" in (tmp_path / "log").read_text()
+    with monkeypatch.context() as patch:
+        patch.setattr(EtcdStore, "commit", cut_short)
+        assert "cut short" in move("a").stderr
+    waiting = start("b")
+    eventually(lambda: "`hopsteer move-state` has not finished" in waiting.log)
     assert "isolations 1" in move("a").stdout
     assert "already in etcd" in move("a").stdout
     assert "already holds another state" in move("other").stderr
-    with Client(leader_of([start("b")]).address, token=token) as client:
+    with Client(leader_of([waiting]).address, token=token) as client:
         assert kept_by(client) == before
         client.release("node-of-a")
         assert "already in etcd" in move("a").stdout

@@ -18,6 +18,9 @@ from hopsteer_controller.store.sqlite import DATABASE_FILE, SqliteStore
 from hopsteer_runtime.errors import BadInputError, HopsteerError
 from hopsteer_runtime.folders import own_folder
 
+# Few enough that reading them does not hold up the renewal of the lease.
+_CHECKED_AT_ONCE = 10_000
+
 _Tables = dict[str, list[tuple[str, Document]]]
 
 
@@ -89,9 +92,10 @@ async def _copy(link: EtcdLink, office: Office, tables: _Tables, files: dict[str
         await write(etcd.put(link.key(FILES + name), etcd.pack(text, name)))
     for table, rows in tables.items():
         for start in range(0, len(rows), etcd.MAX_OPERATIONS):
-            await office.store.commit(
-                [Change(table, *row) for row in rows[start : start + etcd.MAX_OPERATIONS]]
-            )
-        if await office.store.scan(table) != rows:
-            raise StoreError(f"{table} did not read back from etcd as it was written; run this again")
+            step = rows[start : start + etcd.MAX_OPERATIONS]
+            await office.store.commit([Change(table, *row) for row in step])
+        for start in range(0, len(rows), _CHECKED_AT_ONCE):
+            step = rows[start : start + _CHECKED_AT_ONCE]
+            if await office.store.scan(table, start=step[0][0], end=step[-1][0] + "\0") != step:
+                raise StoreError(f"{table} did not read back from etcd as it was written; run this again")
     await write(etcd.put(link.key(origin.KEY), Origin(mark).to_bytes()))
