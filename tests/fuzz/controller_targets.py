@@ -126,6 +126,14 @@ def _agent_messages(run):
         yield [seed.SerializeToString() for seed in seeds], read
 
 
+def receive_from_shard(fleet, *messages):
+    waiting = iter(messages)
+    context = SimpleNamespace(
+        read=lambda: asyncio.sleep(0, next(waiting, None)), write=lambda data: asyncio.sleep(0)
+    )
+    fleet.finish(Reception(fleet.state, context).run(pb.Hello(name="pod1")))
+
+
 def _shard_messages(run):
     """Each input is the second message of a stream whose first opened an agent's."""
     with lossy_fleet(run.folder) as (fleet, said):
@@ -152,20 +160,10 @@ def _shard_messages(run):
         ]
         turns = count(1)
 
-        async def receive(data):
-            waiting = [None, data, opening]
-
-            async def next_message():
-                await asyncio.sleep(0)
-                return waiting.pop()
-
-            context = SimpleNamespace(read=next_message, write=lambda data: asyncio.sleep(0))
-            await Reception(fleet.state, context).run(pb.Hello(name="pod1"))
-
         def read(data):
             if next(turns) % 100 == 0:
                 _go_on(fleet)
-            fleet.finish(receive(data))
+            receive_from_shard(fleet, opening, data)
             return "read"
 
         yield [seed.SerializeToString() for seed in seeds], read

@@ -83,7 +83,7 @@ def _read_objects(text):
     needs_of(read_pod(document["pod"], ("nvidia.com/gpu",))).constraints.admit(node)
 
 
-_NOT_A_POD = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
+_NOT_A_POD = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _TAGS = {
     keys.GROUP: "train",
     keys.RANK: "3",

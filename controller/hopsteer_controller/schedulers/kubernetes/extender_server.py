@@ -80,7 +80,7 @@ def _build_app(usher: Usher) -> Starlette:
             except ValueError as error:
                 return _error(400, f"not an extender's request: {error!s:.200}")
             # Parts of a pod are kept as they came, so one of the wrong shape may show at any step.
-            except (LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
+            except (LookupError, TypeError, AttributeError, RecursionError) as error:
                 return _error(400, f"not an extender's request: cannot read its Pod: {error!r:.200}")
 
         return Route(path, respond, methods=["POST"])

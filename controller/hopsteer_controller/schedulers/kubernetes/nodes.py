@@ -129,6 +129,6 @@ def _holds(rule: Json, value: str | None) -> bool:
         return (value is not None) == (operator == "Exists")
     try:
         found, bound = int(value or ""), int(values[0])
-    except (ValueError, IndexError):
+    except (ValueError, IndexError, OverflowError):
         return False
     return found > bound if operator == "Gt" else found < bound
