@@ -7,6 +7,7 @@ file *states*, so that neither a hierarchy nor a mistaken tie can make a finding
 
 import math
 import re
+from array import array
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -67,17 +68,23 @@ class LinkNames:
         return f"{named} ({link})" if is_named else None
 
     def name_at(self, index: int) -> NamedLink:
-        return NamedLink(*self.fabric.link_ends(index), self.port_name(index))
+        (sources, targets, _), devices = self._link_columns, self._device_names
+        return NamedLink(devices[sources[index]], devices[targets[index]], self.port_name(index))
+
+    def source_at(self, index: int) -> int:
+        return self._link_columns[0][index]
 
     def port_name(self, index: int) -> str:
         """It is empty where the file gives none."""
-        fabric = self.fabric
-        switch = int(fabric.link_sources[index]) - fabric.nic_count
+        fabric, (sources, _, ports) = self.fabric, self._link_columns
+        switch = sources[index] - fabric.nic_count
         if not fabric.is_cabled:
             return ""
-        if switch < 0 or self._is_stated[index]:
-            return fabric.port_name(index)
-        return fabric.port_names.get((switch, int(fabric.link_ports[index])), "")
+        if switch < 0:
+            return fabric.nic_names[sources[index]]
+        return fabric.port_names.get(
+            (switch, ports[index]), str(ports[index]) if self._is_stated[index] else ""
+        )
 
     def speed_bps(self, link: Link) -> float | None:
         index = self.stated_index_of(link)
@@ -107,7 +114,7 @@ class LinkNames:
         indexes = [index for nic in nics for index in fabric.links_from(nic).tolist()]
         if end.switch_id is not None:
             indexes = [
-                index for index in indexes if self._switch_id(fabric.link_targets[index]) == end.switch_id
+                index for index in indexes if self._switch_ids[fabric.link_targets[index]] == end.switch_id
             ]
         return indexes[0] if len(indexes) == 1 else None
 
@@ -119,13 +126,11 @@ class LinkNames:
         """The reverse of `stated_index_of`. A NIC goes by its first address, or else as HOST/NIC."""
         if paper := self._papers.get(index):
             return paper
-        fabric, source = self.fabric, int(self.fabric.link_sources[index])
-        if source >= fabric.nic_count:
-            return Link(self._switch_id(source), int(fabric.link_ports[index]))
-        name = f"{fabric.device_name(source)}/{fabric.nic_names[source]}"
-        return nic_link(
-            next(iter(fabric.nic_addresses[source]), name), self._switch_id(fabric.link_targets[index])
-        )
+        fabric, (sources, targets, ports) = self.fabric, self._link_columns
+        if (source := sources[index]) >= fabric.nic_count:
+            return Link(self._switch_ids[source], ports[index])
+        name = f"{self._device_names[source]}/{fabric.nic_names[source]}"
+        return nic_link(next(iter(fabric.nic_addresses[source]), name), self._switch_ids[targets[index]])
 
     def is_on_paper(self, link: Link) -> bool:
         return link in self._paper_indexes
@@ -146,7 +151,9 @@ class LinkNames:
         nic = self.fabric.nic_at(address)
         if nic is None or not self._is_stated[links := self.fabric.links_from(nic)].all():
             return []
-        return [nic_link(address, self._switch_id(node)) for node in self.fabric.link_targets[links].tolist()]
+        return [
+            nic_link(address, self._switch_ids[node]) for node in self.fabric.link_targets[links].tolist()
+        ]
 
     def parallel_to(self, link: Link) -> list[Link]:
         """The stated links up out of its switch, or down into the next. A link within a tier has none."""
@@ -168,12 +175,19 @@ class LinkNames:
         nic = self.fabric.nic_at(address)
         return None if nic is None else self.fabric.device_name(nic)
 
-    def _switch_id(self, node: int) -> int | None:
-        return (
-            int(self.fabric.switch_ids[node - self.fabric.nic_count])
-            if node >= self.fabric.nic_count
-            else None
-        )
+    @cached_property
+    def _switch_ids(self) -> list[int | None]:
+        return [None] * self.fabric.nic_count + self.fabric.switch_ids.tolist()
+
+    @cached_property
+    def _device_names(self) -> list[str]:
+        return [*(self.fabric.hosts[host] for host in self.fabric.nic_hosts.tolist()), *self.fabric.switches]
+
+    @cached_property
+    def _link_columns(self) -> "tuple[array[int], ...]":
+        """Sources, targets and ports. One item of a numpy array takes five times as long to read."""
+        columns = (self.fabric.link_sources, self.fabric.link_targets, self.fabric.link_ports)
+        return tuple(array("q", column.astype(np.int64).tobytes()) for column in columns)
 
     @cached_property
     def _is_stated(self) -> NDArray[np.bool_]:

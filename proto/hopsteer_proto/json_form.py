@@ -18,6 +18,7 @@ from hopsteer_proto.records import NamedLink
 from hopsteer_telemetry import Link
 
 _ENDS = {"source": "from", "target": "to"}
+_PLAIN = frozenset((type(None), str, int, bool))
 _NO_NAME = {"from": None, "to": None, "port": None}
 
 
@@ -60,7 +61,7 @@ def layout_of(kind: type) -> Layout:
 
 def to_json(value: object) -> Any:
     """Takes a record, or anything that one can hold. JSON has no NaN or infinity, so they become null."""
-    if value is None or type(value) in (str, int, bool):
+    if type(value) in _PLAIN:
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
@@ -87,7 +88,9 @@ def _record_json(record: Any) -> dict[str, object]:
     document = _link_json(record.link, getattr(record, layout.link_name)) if layout.link_name else {}
     for key in layout.keys:
         value = getattr(record, key.field)
-        if type(value) is tuple and value and isinstance(value[0], Link):
+        if type(value) in _PLAIN:
+            document[key.name] = value
+        elif type(value) is tuple and value and isinstance(value[0], Link):
             document[key.name] = [_link_json(link, next(names, None)) for link in value]
         else:
             document[key.name] = to_json(value)

@@ -58,7 +58,15 @@ def agent(age_s=0, connected=True):
 )
 def test_a_host_is_as_bad_as_its_worst_link_and_silence_is_not_health(links, its_agent, health, reason):
     statuses = [status(Link(1, port), word) for port, word in enumerate(links.split())]
-    node = node_status("h", statuses, its_agent, isolation_reason=None, isolated_links=())
+    by_link = {status.link: status for status in statuses}
+    node = node_status(
+        "h",
+        {link: status.health for link, status in by_link.items()},
+        its_agent,
+        isolation_reason=None,
+        isolated_links=set(),
+        status_of=by_link.get,
+    )
     assert (node.health, node.reason[: len(reason) or None]) == (health, reason)
     assert node.links == Tally(**Counter(links.split()))
 

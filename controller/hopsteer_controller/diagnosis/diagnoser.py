@@ -4,7 +4,7 @@ A tracker for each kind of cause keeps its own cases. They are judged in order, 
 the most to the one that mimics the least, and each is told what the earlier ones already explain.
 """
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, product
 from typing import TYPE_CHECKING
 
@@ -14,6 +14,7 @@ from hopsteer_controller.diagnosis.congestion import CongestionTracker
 from hopsteer_controller.diagnosis.dead_links import DeadLinkTracker
 from hopsteer_controller.diagnosis.drops import DropMonitor
 from hopsteer_controller.diagnosis.errands import ErrandPlanner
+from hopsteer_controller.diagnosis.feed import Feed
 from hopsteer_controller.diagnosis.health import UNKNOWN_AFTER_NS as UNKNOWN_AFTER_NS
 from hopsteer_controller.diagnosis.health import Trouble
 from hopsteer_controller.diagnosis.link_board import LinkBoard
@@ -27,15 +28,13 @@ from hopsteer_controller.diagnosis.single_hops import SingleHops
 from hopsteer_controller.diagnosis.slow_links import SlowLinkTracker
 from hopsteer_controller.diagnosis.storms import StormTracker
 from hopsteer_controller.diagnosis.watching import Watching
-from hopsteer_controller.triage import _rollup
 from hopsteer_controller.triage._columns import MAX_LINKS, LinkColumns
-from hopsteer_controller.triage._triage import Triage
-from hopsteer_controller.triage.kinds import DEFAULT_BUDGET_ROWS, Picks, Watch
+from hopsteer_controller.triage.kinds import DEFAULT_BUDGET_ROWS, Watch
 from hopsteer_proto.inquiry import Errand, HostNews
 from hopsteer_proto.nic_links import whole_path
 from hopsteer_proto.records import Cause, Drops, Finding, LinkChange
 from hopsteer_runtime.bounded import BoundedQueue
-from hopsteer_telemetry import DropKind, DropReport, Link, Path, QpKey, QpSummary, SampledHop
+from hopsteer_telemetry import DropKind, DropReport, Link, Path, QpKey, SampledHop
 
 if TYPE_CHECKING:
     from hopsteer_controller.link_names import LinkNames
@@ -68,14 +67,16 @@ class Diagnoser:
         budget_rows: int = DEFAULT_BUDGET_ROWS,
     ) -> None:
         self.listening: Container[str] = ()
-        self._queue_bytes, self._lossless = queue_bytes, lossless
-        # A capture's links have no health, and so need no columns.
+        self._lossless = lossless
         self.columns = LinkColumns(queue_bytes=queue_bytes, capacity=0 if remember_ns is None else MAX_LINKS)
-        self.triage = Triage(
-            self.columns, queue_bytes=queue_bytes, lossless=lossless, budget_rows=budget_rows
-        )
-        self.watched = Watch()
         self._links = links = LinkTable(names, self.columns)
+        self._remember_ns, self._is_live = remember_ns, remember_ns is not None
+        self._feed = feed = Feed(
+            links, queue_bytes=queue_bytes, lossless=lossless, budget_rows=budget_rows, is_live=self._is_live
+        )
+        self.triage, self.merge_rollup = feed.triage, feed.merge_rollup
+        self.observe, self.observe_picks = feed.observe, feed.observe_picks
+        self.watched = Watch()
         self._watching = Watching(links)
         self.watch_also, self.load_of = self._watching.watch_also, links.load_of
         self._paths = PathMemory()
@@ -97,40 +98,17 @@ class Diagnoser:
         self.links, self.links_with = board.listing.links, board.listing.links_with
         self.link_statuses, self.health_of = board.statuses, board.health_of
         self.link_counts, self.links_judged = board.counts, board.judged
+        self.survey_nics, self.written_link_at = board.survey_nics, board.listing.written_link_at
         self.uplink_count = links.uplink_count
-        self._remember_ns, self._is_live = remember_ns, remember_ns is not None
-        self._period, self.last_period = self._new_period(), self._new_period()
+        self.last_period = Period(queue_bytes=queue_bytes, lossless=lossless)
         self._stalls: list[Rehash] = []
         self._silences: dict[Pair, int] = {}
-        self._has_shards = False
         self._outages = Outages()
         self._congested_before: set[Link] = set()
         self._overflowed_before: set[Link] = set()
         self._closed_ns = 0
         self._cases: dict[int, Case] | None = None
         self._findings: list[Finding] | None = None
-
-    def _new_period(self) -> Period:
-        return Period(queue_bytes=self._queue_bytes, lossless=self._lossless)
-
-    def observe(self, summaries: Iterable[QpSummary]) -> None:
-        for summary in summaries:
-            self._period.add(summary)
-            if self._is_live:
-                self.columns.add(summary)
-
-    def observe_picks(self, picks: Picks) -> None:
-        """They have been counted already, here or in a shard."""
-        for summary in picks.summaries:
-            self._period.add(summary)
-        for summary in picks.recalled:
-            self._period.recall(summary)
-
-    def merge_rollup(self, shard: str, data: bytes, now_ns: int) -> int:
-        """Returns how many links it had. Raises MalformedReportError."""
-        count = _rollup.merge(self.columns, shard, data, now_ns)
-        self._has_shards = True
-        return count
 
     def set_pace(self, routine_ns: int) -> None:
         """The time between an agent's routine reports, or 0 if every period has one."""
@@ -153,7 +131,7 @@ class Diagnoser:
 
     def take_news(self, news: HostNews, now_ns: int) -> None:
         for loss in news.shared_losses:
-            self._period.add_shared(loss, now_ns)
+            self._feed.period.add_shared(loss, now_ns)
         for stall in news.stalls:
             path = whole_path(stall.qp.src, stall.path)
             self._stalls.append(Rehash(stall.qp, path, now_ns - stall.ago_ns))
@@ -184,69 +162,63 @@ class Diagnoser:
         self._cases = self._findings = None
 
     def close_period(self, now_ns: int) -> list[LinkChange]:
-        is_picked = self.triage.is_picking or self._has_shards
-        period = self.last_period = self._take_period(is_picked, now_ns)
+        changes: list[LinkChange] = []
+        for _ in self.closing(now_ns, changes):
+            pass
+        return changes
+
+    def closing(self, now_ns: int, changes: list[LinkChange]) -> Iterator[None]:
+        """Closes the period in steps, between which reports and queries may come. It adds to `changes`."""
+        is_picked = self._feed.is_picking
+        period = self._feed.take_period(now_ns)
+        if is_picked:
+            self._paths.trim(_PAIRS_KEPT_WHEN_PICKING)
         drops = self._drop_reports.take()
         buffer_drops = [drop for drop in drops if drop.kind is DropKind.BUFFER]
         unmeasured = self._single_hops.add(period, self._samples.take(), buffer_drops)
         self._links.update(unmeasured, now_ns)
         self._links.update(period.links, now_ns)
-        self._close_columns(period, unmeasured, now_ns)
+        self._feed.close_columns(period, unmeasured, now_ns)
+        self.last_period = period
+        yield
         self._reported.add((drop for drop in drops if drop.kind is not DropKind.BUFFER), period, now_ns)
         self._storms.judge(now_ns)
         if self._is_live:  # a capture brings no probes, so it could never show a link to be dead
             self._judge_dead_links(period, now_ns)
+        yield
         congested, held_back = self._congestion.find(period, self._storms.paused_links)
+        yield
         self._slow.judge(period, held_back, now_ns)
         # A drop is noticed only when the next packet arrives, which can be after the queue has gone.
         full = set() if self._lossless else congested | self._congested_before
         # A switch's own word holds even on a fabric that should be lossless.
         overflowed = {link for link in congested if period.links[link].buffer_drops}
         full, self._overflowed_before = full | overflowed | self._overflowed_before, overflowed
-        self._loss.add(self._unexplained(period.deliveries, now_ns), full, now_ns)
+        yield
+        yield from self._loss.add(self._unexplained(period.deliveries, now_ns), full, now_ns)
         if self._is_live:
             self._reported.close_quiet(self._open_faults(), now_ns)
         self._drops.add(period.deliveries, now_ns)
+        yield
         self._congestion.judge(period, congested - held_back, self._faults(), now_ns)
         self._congested_before, self._closed_ns, self._cases, self._findings = congested, now_ns, None, None
         if not self._is_live:
-            return []
+            return
         self._board.mention(link for case in self._reported.open_cases() for link in case.suspects)
         on_links = [case for case in self._shown(self._open_faults()) if case.drop_kind in (None, "corrupt")]
-        changes = self._board.advance(
-            on_links, self._gather(), held_back, now_ns, tells_of_calm=not is_picked
-        )
+        queues = self._gather()
+        yield
+        changes += self._board.advance(on_links, queues, held_back, now_ns, tells_of_calm=not is_picked)
         self._renew_watch()
-        return changes
-
-    def _take_period(self, is_picked: bool, now_ns: int) -> Period:
-        self.observe_picks(Picks((), self.triage.recall()))
-        self.triage.close(now_ns)
-        period, self._period = self._period, self._new_period()
-        if is_picked or self.columns.pace_ns:
-            self._links.become_partial()
-            period.fill_out(self._links.traffic_of)
-        if is_picked:
-            self._paths.trim(_PAIRS_KEPT_WHEN_PICKING)
-        return period
-
-    def _close_columns(self, period: Period, unmeasured: Iterable[Link], now_ns: int) -> None:
-        for link in unmeasured:
-            self.columns.row_for(link)
-        for link, load in period.links.items() if self._is_live else ():
-            # A shard's rows come before its columns do.
-            if load.is_one_hop or self._has_shards:
-                self.columns.note_seen(link, 0 if load.is_one_hop else load.last_ns)
-        self.columns.close(now_ns)
 
     def _renew_watch(self) -> None:
-        if self.triage.is_picking or self._has_shards:
+        if self._feed.is_picking:
             suspects = chain(
                 (link for case in self._open_faults() for link in case.suspects),
                 self._dead.book.doubts,
                 self._storms.paused_links,
                 self._loss.evidence.lossy_links,
-                self._links.slower_than_built() if self._has_shards else (),
+                self._links.slower_than_built() if self._feed.has_shards else (),
             )
             self.watched = self._watching.watch(suspects, self._congestion.watched(self._closed_ns))
             self.triage.watch(self.watched)
@@ -347,8 +319,7 @@ class Diagnoser:
 
     def links_of_nic(self, address: str) -> list[Link]:
         """Both ways of each of its cables."""
-        out = self._links.links_from_nic(address)
-        return [*out, *filter(None, map(self._links.reverse, out))]
+        return self._links.links_of_nic(address)
 
     def links_of_switch(self, switch_id: int) -> list[Link]:
         """Both ways of each cable that telemetry has shown it to have."""

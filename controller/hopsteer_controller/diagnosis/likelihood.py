@@ -7,8 +7,9 @@ routes are set aside, and the search repeats.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 from hopsteer_controller.diagnosis.loss_evidence import RouteLog, Stretch
@@ -72,14 +73,18 @@ class Blame:
     is_contradicted: bool
 
 
-def locate_loss(evidence: Mapping[Path, RouteLog]) -> list[Blame]:
+def locate_loss(evidence: Mapping[Path, RouteLog]) -> Generator[None, None, list[Blame]]:
+    """It yields wherever other work may come in between."""
     candidates = {link for route, log in evidence.items() if log.events for link in route}
     crossing: dict[Link, dict[Path, RouteLog]] = {suspect: {} for suspect in candidates}
     for route, log in evidence.items() if candidates else ():
         for suspect in candidates.intersection(route):
             crossing[suspect][route] = log
     left = {suspect: dict(routes) for suspect, routes in crossing.items()}
-    blames = [blame for may_clear in (True, False) for blame in _Search(left, may_clear).run()]
+    blames = []
+    for found in chain(_Search(left, may_clear=True).run(), _Search(left, may_clear=False).run()):
+        blames += [found] if found else []
+        yield
     blamed = {suspect for blame in blames for suspect in blame.suspects}
     kept: list[Blame] = []
     named: set[Link] = set()
@@ -91,6 +96,7 @@ def locate_loss(evidence: Mapping[Path, RouteLog]) -> list[Blame]:
             kept.append(again)
             named.update(again.suspects)
             blamed.update(again.suspects)
+        yield
     return kept
 
 
@@ -135,7 +141,7 @@ def _apart_from(blamed: set[Link], blame: Blame, crossing: dict[Link, dict[Path,
     }
     if all(len(routes) == len(crossing[link]) for link, routes in apart.items()):
         return blame
-    again = next(_Search(apart, may_clear=True).run(), None)
+    again = next(filter(None, _Search(apart, may_clear=True).run()), None)
     if again is None or 2 * sum(again.spell.events.values()) <= total:
         return blame
     # Loss far above a link's own rate is a second fault on the same path.
@@ -154,12 +160,15 @@ class _Search:
     crossing: dict[Link, dict[Path, RouteLog]]
     may_clear: bool
 
-    def run(self) -> Iterator[Blame]:
+    def run(self) -> Iterator[Blame | None]:
+        """It gives `None` after each score."""
         # Each round blames every suspect that shares no route with a better one, so rounds are few.
         scores: dict[Link, float] = {}
         stale = set(self.crossing)
         while stale:
-            scores |= {suspect: self._score(suspect) for suspect in stale}
+            for suspect in stale:
+                scores[suspect] = self._score(suspect)
+                yield None
             stale = set()
             ranked = [suspect for suspect, score in scores.items() if score >= _MIN_SCORE]
             for best in sorted(ranked, key=lambda suspect: (scores[suspect], str(suspect)), reverse=True):

@@ -1,6 +1,7 @@
 """Every link with its health and figures, as queries want them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from hopsteer_controller.diagnosis import wording
 from hopsteer_controller.diagnosis.cases import Case
@@ -18,7 +19,15 @@ from hopsteer_telemetry import Link
 _NEVER_SEEN = "no telemetry has crossed it"
 _NOT_TIED = "no telemetry is tied to it"
 _NO_FAULT = (Health.UNKNOWN, Health.HEALTHY, Health.CONGESTED)
+_MAX_SURVEYED = 2048
 _NO_FIGURES = Figures()
+
+
+class NicSurvey(NamedTuple):
+    has_healthy_link: Callable[[str], bool]
+    # At the ends of the links that are worse than unknown.
+    troubled_addresses: set[str]
+    troubled_devices: set[str]
 
 
 class LinkBoard:
@@ -71,6 +80,20 @@ class LinkBoard:
 
     def health_of(self, link: Link) -> Health:
         return HEALTHS[self.board.health_of(link)]
+
+    def survey_nics(self) -> NicSurvey | None:
+        """`None` for a fleet small enough to be looked at link by link, or with too much trouble."""
+        if not self._links.is_partial:
+            return None
+        healthy, rows = self.board.nic_summary()
+        if len(rows) > _MAX_SURVEYED:
+            return None
+        troubled, number_of = [self._columns.links[row] for row in rows], self._columns.address_number
+        return NicSurvey(
+            lambda address: 0 <= (number := number_of(address)) < len(healthy) and bool(healthy[number]),
+            {address for address in map(self._links.nic_on, troubled) if address},
+            {end for name in map(self._links.named, troubled) if name for end in name[:2]},
+        )
 
     def counts(self, now_ns: int) -> tuple[dict[Health, int], int]:
         """The links of each health, and how many telemetry has crossed lately."""

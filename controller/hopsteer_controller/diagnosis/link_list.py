@@ -74,6 +74,11 @@ class LinkList:
         bits = sum({1 << HEALTH_CODES[health] for health in healths})
         return SortedLinks(self._columns.links, self._board.listed_rows(bits))
 
+    def written_link_at(self, index: int) -> Link | None:
+        """The columns' own copy of `LinkNames.written_link_at`, if they have one."""
+        is_held = index < len(self._written) and self._written[index] >= 0
+        return self._columns.links[self._written[index]] if is_held else None
+
     def count(self) -> int:
         self._bring_up_to_date()
         return self._board.listed

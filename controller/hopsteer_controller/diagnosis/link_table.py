@@ -252,6 +252,13 @@ class LinkTable:
         ways = {link if link.switch_id is None else nic_link(address, link.switch_id) for link in seen}
         return sorted(filter(nic_end, ways), key=str)
 
+    def links_of_nic(self, address: str) -> list[Link]:
+        """Both ways of each of its cables."""
+        if self.is_partial and not self.names and (cable := self.columns.only_cable(address)):
+            return cable
+        out = self.links_from_nic(address)
+        return [*out, *filter(None, map(self.reverse, out))]
+
     def cut_off_nic(self, suspects: Iterable[Link]) -> str | None:
         """The NIC whose only cable holds all the suspects."""
         address, *others = {self.nic_on(link) for link in suspects}

@@ -1,7 +1,7 @@
 """Keeps the cases of loss that no queue explains."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from hopsteer_controller.diagnosis import wording
@@ -73,14 +73,14 @@ class SilentLossTracker:
         self._unjudged_ns: int | None = None
         self._restored: set[int] = set()
 
-    def add(self, deliveries: Sequence[Delivery], congested: set[Link], now_ns: int) -> None:
+    def add(self, deliveries: Sequence[Delivery], congested: set[Link], now_ns: int) -> Iterator[None]:
         for delivery, full in self._overflows.sift(deliveries, congested, now_ns):
             self.evidence.add(delivery, full, now_ns)
         if self._remember_ns is None:
             self._unjudged_ns = now_ns
             return
         self.evidence.forget(before_ns=now_ns - self._remember_ns, clean_before_ns=now_ns - _CLEAN_MEMORY_NS)
-        self._judge(now_ns, evidence_since_ns=now_ns - self._remember_ns)
+        yield from self._judge(now_ns, evidence_since_ns=now_ns - self._remember_ns)
         self._clear_repaired(deliveries)
 
     def restore(self, case: Case) -> None:
@@ -92,18 +92,20 @@ class SilentLossTracker:
 
     def open_cases(self) -> list[Case]:
         if self._unjudged_ns is not None:
-            self._judge(self._unjudged_ns, evidence_since_ns=0)
+            for _ in self._judge(self._unjudged_ns, evidence_since_ns=0):
+                pass
         return [watch.case for watch in self._watches]
 
     def distrusted(self) -> list[Case]:
         """The open cases, but for those whose links have been so clean that traffic may try them."""
         return [watch.case for watch in self._watches if not watch.is_on_trial]
 
-    def _judge(self, now_ns: int, *, evidence_since_ns: int) -> None:
+    def _judge(self, now_ns: int, *, evidence_since_ns: int) -> Iterator[None]:
         self._unjudged_ns = None
+        blames = yield from locate_loss(self.evidence.routes)
         earlier, by_suspect = dict.fromkeys(self._watches), self._by_suspect()
         self._watches = []
-        for blame in locate_loss(self.evidence.routes):
+        for blame in blames:
             if self._may_be_overflow(blame):
                 continue
             watch = self._watch(blame)

@@ -33,6 +33,22 @@ class Devices:
         members = sorted(self._fleet.members(), key=lambda member: member.heard_ns)
         return {self.host_of(member.name): member.name for member in members}
 
+    def sift(self, heard_since_ns: int) -> tuple[set[str], set[str]] | None:
+        """The hosts that are plainly healthy, and those that may be in trouble. The rest are unknown."""
+        if (survey := self._diagnoser.survey_nics()) is None:
+            return None
+        owners = (self.host_at, self._host_names.host_at)
+        troubled = {host for nic in survey.troubled_addresses for at in owners if (host := at(nic))}
+        troubled |= survey.troubled_devices
+        healthy = {
+            self.host_of(member.name)
+            for member in self._fleet.members()
+            if member.streams
+            and member.heard_ns >= heard_since_ns
+            and any(map(survey.has_healthy_link, member.nic_addresses))
+        }
+        return healthy - troubled, troubled
+
     def host_of(self, agent: str) -> str:
         """Where the topology has no such name, the agent's addresses tie it to a host."""
         if not self._names:
@@ -50,7 +66,7 @@ class Devices:
         """Those into and out of a host or switch, in `link_order`."""
         names, cabled = self._names, self._cabled_to(device)
         if names and names.is_whole and cabled:
-            as_seen = list(map(self._as_seen, cabled))
+            as_seen = list(map(self._as_seen, cabled) if self._aliases else cabled)
             return as_seen if as_seen == list(cabled) else sorted(as_seen, key=link_order)
         links = {link for nic in self._addresses(device) for link in self._diagnoser.links_of_nic(nic)}
         if not (cabled or links) and (switch_id := switch_id_in(device)) is not None:
@@ -109,9 +125,12 @@ class Devices:
 
     def _link_at(self, index: int) -> Link:
         assert self._names
-        link = self._names.written_link_at(index)
-        has_addresses = (end := nic_end(link)) and self._names.host_at(end.address)
-        if has_addresses and (aliases := self.aliases_of(link)):
+        link = self._diagnoser.written_link_at(index) or self._names.written_link_at(index)
+        fabric, source = self._names.fabric, self._names.source_at(index)
+        has_addresses = source < fabric.nic_count and bool(fabric.nic_addresses[source])
+        if has_addresses and self._names.is_whole and len(fabric.nic_addresses[source]) == 1:
+            return link
+        if has_addresses and nic_end(link) and (aliases := self.aliases_of(link)):
             self._aliases[link] = aliases
         return link
 

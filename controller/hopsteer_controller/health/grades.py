@@ -21,6 +21,7 @@ class Grade(IntEnum):
 
 
 GRADES = {health: Grade[health.name] for health in Health}
+_FIELDS = {grade: grade.name.lower() for grade in Grade}
 
 
 def grade_of(status: LinkStatus, isolated: Container[Link]) -> Grade:
@@ -28,7 +29,7 @@ def grade_of(status: LinkStatus, isolated: Container[Link]) -> Grade:
 
 
 def tally(counts: Mapping[Grade, int]) -> Tally:
-    return Tally(**{grade.name.lower(): min(count, _MAX_COUNT) for grade, count in counts.items()})
+    return Tally(**{_FIELDS[grade]: min(count, _MAX_COUNT) for grade, count in counts.items()})
 
 
 def describe(status: LinkStatus) -> str:

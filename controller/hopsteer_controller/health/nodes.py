@@ -1,10 +1,9 @@
 """Judges a host by its own links and its agent."""
 
-from collections import Counter
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Callable, Collection, Mapping, Set
 
 from hopsteer_controller.diagnosis.diagnoser import UNKNOWN_AFTER_NS
-from hopsteer_controller.health.grades import GRADES, describe, grade_of, tally
+from hopsteer_controller.health.grades import GRADES, Grade, describe, tally
 from hopsteer_proto.health import NodeStatus
 from hopsteer_proto.records import AgentStatus, Health, LinkStatus
 from hopsteer_runtime.units import format_duration
@@ -23,21 +22,27 @@ def node_health(links: Collection[Health], agent: AgentStatus | None) -> Health:
 
 def node_status(
     node: str,
-    links: Sequence[LinkStatus],
+    links: Mapping[Link, Health],
     agent: AgentStatus | None,
     *,
     isolation_reason: str | None,
-    isolated_links: Container[Link],
+    isolated_links: Set[Link],
+    status_of: Callable[[Link], LinkStatus],
 ) -> NodeStatus:
-    health = node_health({status.health for status in links}, agent)
+    healths = list(links.values())
+    health = node_health(healths, agent)
+    grades = {GRADES[each]: healths.count(each) for each in set(healths)}
+    for link in () if isolated_links.isdisjoint(links) else isolated_links & links.keys():
+        grades[GRADES[links[link]]] -= 1
+        grades[Grade.ISOLATED] = grades.get(Grade.ISOLATED, 0) + 1
     worst = None
     if health is Health.UNKNOWN:
         reason = _silence(agent) or "no telemetry has crossed its links lately"
     elif health is Health.HEALTHY:
-        idle = sum(status.health is Health.UNKNOWN for status in links)
+        idle = healths.count(Health.UNKNOWN)
         reason = f"no telemetry lately on {idle} of its {len(links)} links" if idle else ""
     else:
-        worst = max(links, key=lambda status: GRADES[status.health])
+        worst = status_of(max(links, key=lambda link: GRADES[links[link]]))
         reason = describe(worst)
     return NodeStatus(
         node=node,
@@ -48,7 +53,7 @@ def node_status(
         isolation_reason=isolation_reason,
         is_agent_connected=agent is not None and agent.connected,
         agent_age_ns=agent.age_ns if agent else None,
-        links=tally(Counter(grade_of(status, isolated_links) for status in links)),
+        links=tally(grades),
     )
 
 

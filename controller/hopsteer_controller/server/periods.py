@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from hopsteer_controller.events import incident_steps
 from hopsteer_controller.server.state import State
+from hopsteer_controller.slices import run_in_turns
 from hopsteer_proto.events import IncidentStep
 from hopsteer_proto.records import LinkChange
 
@@ -34,7 +35,7 @@ class Periods:
         state, began_ns = self._state, time.monotonic_ns()
         changes: list[LinkChange] = []
         with self._alone("the diagnosis"):
-            changes = state.diagnoser.close_period(now_ns)
+            await run_in_turns(state.diagnoser.closing(now_ns, changes))
         with self._alone("publishing events"):
             self._publish(changes)
         with self._alone("recording link changes"):

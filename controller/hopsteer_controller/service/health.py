@@ -20,12 +20,12 @@ _MAX_FINDINGS = 500
 async def list_links(state: State, caller: Caller, request: LinksRequest) -> LinkPage:
     """Each directed link's health."""
     diagnoser, wanted = state.diagnoser, frozenset(request.health)
-    links = _links_of(state, "device", request.device) if request.device else diagnoser.links()
-    page, token = (
-        await search(links, link_order, request, lambda link: diagnoser.health_of(link) in wanted)
-        if wanted
-        else page_of(links, link_order, request)
-    )
+    if request.device:
+        links = _links_of(state, "device", request.device)
+        links = [link for link in links if diagnoser.health_of(link) in wanted] if wanted else links
+    else:
+        links = diagnoser.links_with(wanted) if wanted else diagnoser.links()
+    page, token = page_of(links, link_order, request)
     statuses = await statuses_of(state, page)
     # A period may have closed meanwhile.
     return LinkPage(

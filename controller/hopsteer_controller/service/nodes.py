@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 
+from hopsteer_controller.diagnosis.diagnoser import UNKNOWN_AFTER_NS
 from hopsteer_controller.health.nodes import node_health, node_status
 from hopsteer_controller.health.paths import path_quality
 from hopsteer_controller.server.access import Caller
@@ -78,7 +80,13 @@ class Hosts:
         expected = state.names.fabric.hosts if state.names else state.rulebook.agent_names()
         self.names = {*expected, *self._agents, *self.isolations}
 
+    @cached_property
+    def _sifted(self) -> tuple[set[str], set[str]] | None:
+        return self._state.devices.sift(self._state.clock_ns() - UNKNOWN_AFTER_NS)
+
     def health(self, host: str) -> Health:
+        if self._sifted and host not in self._sifted[1]:
+            return Health.HEALTHY if host in self._sifted[0] else Health.UNKNOWN
         healths = set(map(self._state.diagnoser.health_of, self._state.devices.links_of(host)))
         return node_health(healths, self._agent(host))
 
@@ -86,10 +94,11 @@ class Hosts:
         state = self._state
         return node_status(
             host,
-            state.diagnoser.link_statuses(state.devices.links_of(host), state.clock_ns()),
+            {link: state.diagnoser.health_of(link) for link in state.devices.links_of(host)},
             self._agent(host),
             isolation_reason=self.isolations.get(host),
             isolated_links=self._isolated_links,
+            status_of=lambda link: state.diagnoser.link_statuses([link], state.clock_ns())[0],
         )
 
     def _agent(self, host: str) -> AgentStatus | None:

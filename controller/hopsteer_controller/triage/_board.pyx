@@ -35,7 +35,8 @@ cdef class Board:
         self.columns, self.judged = columns, array.copy(NO_ROWS)
         self.listing_memory, self.nic_memory = reserve(columns.capacity), reserve(columns.capacity)
         self.order_memory = reserve(columns.capacity * sizeof(int32_t))
-        self.listings, self.nic_healths = <uint8_t*>address_of(self.listing_memory), <uint8_t*>address_of(self.nic_memory)
+        self.listings = <uint8_t*>address_of(self.listing_memory)
+        self.nic_healths = <uint8_t*>address_of(self.nic_memory)
         self.order = <int32_t*>address_of(self.order_memory)
 
     def counts(self):

@@ -14,6 +14,7 @@ cdef class Flows:
 
     cdef int32_t* _bucket(self, int32_t src, int32_t dst, uint32_t dest_qp) noexcept
     cdef Flow* find(self, int32_t src, int32_t dst, uint32_t dest_qp) noexcept
+    cdef void prepare(self, int32_t src, int32_t dst, uint32_t dest_qp, int depth) noexcept
     cdef Flow* add(self, int32_t src, int32_t dst, uint32_t dest_qp) noexcept
     cdef void weigh(self, Flow* flow, int sign) noexcept
     cdef void lapse(self, int64_t before_ns) noexcept

@@ -10,7 +10,7 @@ import secrets
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memset
 
-from hopsteer_controller.triage._memory cimport address_of, reserve, view_of
+from hopsteer_controller.triage._memory cimport address_of, prefetch, reserve, view_of
 from hopsteer_controller.triage._records cimport Flow, mix
 
 cdef enum:
@@ -44,6 +44,20 @@ cdef class Flows:
                 return flow
             at = flow.next_alike
         return NULL
+
+    cdef void prepare(self, int32_t src, int32_t dst, uint32_t dest_qp, int depth) noexcept:
+        """Starts to fetch its bucket, its slot or its links, by `depth`. Waiting for memory is most of a row's cost."""
+        cdef int32_t* bucket = self._bucket(src, dst, dest_qp)
+        cdef Flow* flow = self.find(src, dst, dest_qp) if depth == 2 else NULL
+        cdef int index, offset
+        if depth == 0:
+            prefetch(bucket)
+        elif depth == 1 and bucket[0]:
+            prefetch(self.slots + bucket[0] - 1)
+            prefetch(self.slots[bucket[0] - 1].rows + 4)
+        for index in range(0 if flow == NULL else flow.length):
+            for offset in range(3):
+                prefetch(<char*>(self.links + flow.rows[index]) + 64 * offset)
 
     cdef Flow* add(self, int32_t src, int32_t dst, uint32_t dest_qp) noexcept:
         """NULL if there is no room. The caller must give it a path."""

@@ -64,6 +64,22 @@ cdef class LinkIndex:
     def at_nic(self, str address):
         return self._chained(AT_NIC, self.address_numbers.get(address))
 
+    def only_cable(self, str address):
+        """The links out of a NIC and into it, if telemetry has shown one cable both ways and no more."""
+        cdef list rows = self.at_nic(address)
+        if len(rows) != 2:
+            return []
+        cdef int32_t out = rows[0], back = rows[1]
+        if self.rows[back].place == FROM_NIC:
+            out, back = back, out
+        cdef LinkRow* first = self.rows + out
+        cdef LinkRow* last = self.rows + back
+        if first.place == FROM_NIC and first.far_port >= 0 and (
+            first.far_switch_id == last.switch_id and first.far_port == last.egress_port
+        ):
+            return [self.links[out], self.links[back]]
+        return []
+
     cdef int32_t row_at(self, int64_t switch_id, int64_t port, bint may_add) except -2:
         cdef int32_t* bucket = self.buckets + mix(mix(self.seed, switch_id), port) % BUCKETS
         cdef int32_t row = bucket[0] - 1

@@ -3,10 +3,20 @@
 
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch" (const void* address) noexcept nogil
+
 
 cdef inline object reserve(Py_ssize_t size_bytes):
     import mmap
-    return mmap.mmap(-1, max(size_bytes, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    memory = mmap.mmap(-1, max(size_bytes, 1), flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    # Rows are reached at random, so large pages save much time. A small fleet never gets as far as them.
+    if size_bytes > 32 << 20 and hasattr(mmap, "MADV_HUGEPAGE"):
+        try:
+            memory.madvise(mmap.MADV_HUGEPAGE, 2 << 20)
+        except OSError:  # a kernel built without them
+            pass
+    return memory
 
 
 cdef inline void* address_of(object memory) except NULL:

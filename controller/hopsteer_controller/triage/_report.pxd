@@ -1,4 +1,4 @@
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 
 from hopsteer_controller.triage._records cimport Sight
 from hopsteer_controller.triage._wire cimport Reader
@@ -19,12 +19,14 @@ cdef class Report:
     cdef int64_t* values[FIELD_COUNT]
     cdef Py_ssize_t counts[FIELD_COUNT]
     cdef int64_t* first_hops
-    cdef list addresses
+    cdef list spellings, known
+    cdef int32_t* numbers
     cdef Py_ssize_t rows, untimed
 
-    cdef int read(self, const unsigned char[::1] data, dict known) except -1
+    cdef int read(self, const unsigned char[::1] data, dict numbers, list known) except -1
+    cdef str address(self, Py_ssize_t index)
     cdef int _split(self, Reader reader, list spellings) except -1
-    cdef void _append(self, int field, Reader* reader) noexcept
+    cdef void _append(self, int field, Reader* reader, bint is_packed) noexcept
     cdef int _check_counts(self) except -1
     cdef int _check(self, int field, Py_ssize_t length, int64_t lowest, int64_t highest) except -1
     cdef void fill(self, Sight* sight, Py_ssize_t row, int64_t end_ns) noexcept

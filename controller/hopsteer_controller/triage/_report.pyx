@@ -2,7 +2,7 @@
 """Reads a serialized SummaryColumns with no Python object for a row. It refuses what `from_columns` does."""
 
 from libc.math cimport NAN
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from hopsteer_controller.triage._memory cimport address_of, reserve
 from hopsteer_controller.triage._records cimport MOST_HOPS, Hop, Sight, set_traffic
@@ -42,15 +42,16 @@ cdef class Report:
     """It holds the last one read."""
 
     def __cinit__(self):
-        self.memory = reserve(sizeof(int64_t) * (MOST_ROWS + sum([room_of(field) for field in NAMES])))
+        self.memory = reserve(sizeof(int64_t) * (2 * MOST_ROWS + sum([room_of(field) for field in NAMES])))
         self.first_hops = <int64_t*>address_of(self.memory)
-        cdef int64_t* free = self.first_hops + MOST_ROWS
+        self.numbers = <int32_t*>(self.first_hops + MOST_ROWS)
+        cdef int64_t* free = self.first_hops + 2 * MOST_ROWS
         for field in NAMES:
             self.values[field] = free
             free += room_of(field)
 
-    cdef int read(self, const unsigned char[::1] data, dict known) except -1:
-        """`known` gives the usual spellings of addresses that have been checked before."""
+    cdef int read(self, const unsigned char[::1] data, dict numbers, list known) except -1:
+        """`numbers` gives the place in `known` of each address that has been checked before."""
         cdef list spellings = []
         cdef Py_ssize_t row, hops = 0
         cdef int field
@@ -63,8 +64,12 @@ cdef class Report:
         if count > MOST_ROWS or self.counts[ADDRESSES] > 2 * MOST_ROWS:
             raise MalformedReportError(f"{count} rows, {self.counts[ADDRESSES]} addresses: limit {MOST_ROWS} rows")
         self._check_counts()
+        self.spellings, self.known = spellings, known
         try:
-            self.addresses = [known.get(text) or canonical_ip(text.decode()) for text in spellings]
+            for row in range(len(spellings)):
+                self.numbers[row] = numbers.get(spellings[row], -1)
+                if self.numbers[row] < 0:
+                    spellings[row] = canonical_ip(spellings[row].decode())
         except ValueError as error:
             raise MalformedReportError(f"addresses: {error}") from None
         self._check(HOPS, count, 0, MOST_HOPS)
@@ -82,6 +87,9 @@ cdef class Report:
         self.rows = count
         return 0
 
+    cdef str address(self, Py_ssize_t index):
+        return self.spellings[index] if self.numbers[index] < 0 else self.known[self.numbers[index]]
+
     cdef int _split(self, Reader reader, list spellings) except -1:
         """As protobuf's own parsers do, it takes values packed or not, and skips fields that it does not know."""
         cdef uint64_t tag, field
@@ -97,11 +105,11 @@ cdef class Report:
                     if len(spellings) < 2 * MOST_ROWS:
                         spellings.append((<const char*>part.at)[:part.left])
                 elif room_of(field):
-                    while part.left:
-                        self._append(field, &part)
+                    if part.left:
+                        self._append(field, &part, True)
                     reader.is_broken |= part.is_broken
             elif tag & 7 == VARINT and room_of(field):
-                self._append(field, &reader)
+                self._append(field, &reader, False)
             elif tag & 7 == VARINT:
                 take_varint(&reader)
             elif tag & 7 == FIXED_64 or tag & 7 == FIXED_32:
@@ -114,13 +122,21 @@ cdef class Report:
             raise MalformedReportError("its columns are not a protobuf message")
         return 0
 
-    cdef inline void _append(self, int field, Reader* reader) noexcept:
+    cdef void _append(self, int field, Reader* source, bint is_packed) noexcept:
         """Values that find no room are counted, so that the column is refused for its length."""
-        cdef uint64_t value = take_varint(reader)
+        cdef Reader reader = source[0]
+        cdef Py_ssize_t count = self.counts[field], room = room_of(field)
+        cdef int64_t* values = self.values[field]
         cdef bint is_unsigned = field <= FLAGS or field == HOPS or field == ENDED_MS_AGO
-        if self.counts[field] < room_of(field):
-            self.values[field][self.counts[field]] = <int64_t><uint32_t>value if is_unsigned else unzigzag(value)
-        self.counts[field] += 1
+        cdef uint64_t value
+        while True:
+            value = take_varint(&reader)
+            if count < room:
+                values[count] = <int64_t><uint32_t>value if is_unsigned else unzigzag(value)
+            count += 1
+            if not (is_packed and reader.left):
+                break
+        source[0], self.counts[field] = reader, count
 
     cdef int _check_counts(self) except -1:
         cdef int field
@@ -186,6 +202,4 @@ cdef class Report:
                 flat.append(self.values[field][at])
         if self.counts[ENDED_MS_AGO]:
             end_ns -= self.values[ENDED_MS_AGO][row] * 1_000_000
-        return from_row(
-            self.addresses[self.values[SRC][row]], self.addresses[self.values[DST][row]], flat, end_ns=end_ns
-        )
+        return from_row(self.address(self.values[SRC][row]), self.address(self.values[DST][row]), flat, end_ns=end_ns)

@@ -10,7 +10,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from hopsteer_controller.triage._columns cimport Counted, LinkColumns
 from hopsteer_controller.triage._memory cimport address_of, reserve
 from hopsteer_controller.triage._records cimport *
-from hopsteer_controller.triage._report cimport DST, PEER_QP, SRC, Report
+from hopsteer_controller.triage._report cimport DEST_QP, DST, PEER_QP, SRC, Report
 
 from hopsteer_controller.triage.kinds import DEFAULT_BUDGET_ROWS, Picks, Watch
 from hopsteer_telemetry import HopSummary, QpKey, QpSummary
@@ -20,6 +20,7 @@ cdef enum Reason:
 # What part of the budget each has. Together with what is recalled they make a little over half.
 cdef int[6] PARTS = [16, 8, 16, 16, 8, 32]
 cdef int RECALLED_PART = 8
+cdef int PREPARED_ROWS = 256
 
 # A link's marks. HOT links had trouble too lately for the diagnosis to have asked for them. Loss across a DEAF one
 # has been shed, so clean rows alone would clear it wrongly.
@@ -53,7 +54,8 @@ cdef class Triage:
     cdef int64_t[6] asked, asked_before, picked
 
     def __cinit__(
-        self, LinkColumns columns not None, *, queue_bytes, lossless, budget_rows=DEFAULT_BUDGET_ROWS, is_selective=False
+        self, LinkColumns columns not None, *, queue_bytes, lossless, budget_rows=DEFAULT_BUDGET_ROWS,
+        is_selective=False,
     ):
         self.columns, self.report, self.queue_bytes, self.lossless = columns, Report(), queue_bytes, lossless
         self.budget_rows, self.is_selective, self.is_picking = budget_rows, is_selective, is_selective
@@ -68,18 +70,23 @@ cdef class Triage:
         cdef Counted counted
         cdef Py_ssize_t row, foreign = 0
         cdef list summaries = [], recalled = []
-        report.read(data, self.columns.spellings)
+        report.read(data, self.columns.spellings, self.columns.addresses)
         cdef bytearray is_own = self._own_rows(speaks_for, owns)
-        cdef list numbers = [None] * len(report.addresses)
         self.now_ns = max(self.now_ns, end_ns)
         self.is_picking |= self.period_rows + report.rows > self.budget_rows
+        for row in range(min(report.rows, PREPARED_ROWS)):
+            self._prepare(row, 0)
+        for row in range(min(report.rows, PREPARED_ROWS)):
+            self._prepare(row, 1)
         for row in range(report.rows):
+            if row + 2 < report.rows:
+                self._prepare(row + 2, 2)
             if not is_own[row]:
                 foreign += 1
                 continue
             report.fill(&sight, row, end_ns)
-            sight.src = self._number(numbers, report.values[SRC][row])
-            sight.dst = self._number(numbers, report.values[DST][row])
+            sight.src = self._number(report.values[SRC][row])
+            sight.dst = self._number(report.values[DST][row])
             if sight.is_echoed:
                 turn_forward(&sight, report.values[PEER_QP][row])
             self.columns.count_sight(&sight, &counted)
@@ -97,26 +104,33 @@ cdef class Triage:
 
     cdef bytearray _own_rows(self, speaks_for, owns):
         cdef Report report = self.report
-        cdef bytearray spoken = bytearray(len(report.addresses)), owned = bytearray(len(report.addresses))
+        cdef bytearray spoken = bytearray(len(report.spellings)), owned = bytearray(len(report.spellings))
         cdef bytearray is_own = bytearray(report.rows)
         cdef Py_ssize_t row, src, dst
         for row in range(report.rows):
             src, dst = report.values[SRC][row], report.values[DST][row]
             if spoken[dst] == UNASKED:
-                spoken[dst] = OWN if speaks_for(report.addresses[dst]) else FOREIGN
+                spoken[dst] = OWN if speaks_for(report.address(dst)) else FOREIGN
             if spoken[dst] == FOREIGN and owned[src] == UNASKED:
-                owned[src] = OWN if owns(report.addresses[src]) else FOREIGN
+                owned[src] = OWN if owns(report.address(src)) else FOREIGN
             is_own[row] = spoken[dst] == OWN or owned[src] == OWN
         return is_own
 
-    cdef inline int32_t _number(self, list numbers, Py_ssize_t index) except -2:
-        if numbers[index] is None:
-            address = self.report.addresses[index]
-            numbers[index] = number = self.columns.number_for(address)
-            # From its second report on, it comes as the very object that the columns hold.
-            if number >= 0 and self.columns.addresses[number] is not address:
-                self.columns.spellings[address.encode()] = self.columns.addresses[number]
-        return numbers[index]
+    cdef inline void _prepare(self, Py_ssize_t row, int depth) noexcept:
+        cdef int64_t** values = self.report.values
+        cdef int32_t* numbers = self.report.numbers
+        self.columns.flow_table.prepare(
+            numbers[values[<int>SRC][row]], numbers[values[<int>DST][row]], values[<int>DEST_QP][row], depth
+        )
+
+    cdef inline int32_t _number(self, Py_ssize_t index) except -2:
+        """Only the addresses of an agent's own rows get one."""
+        if self.report.numbers[index] < 0:
+            address = self.report.address(index)
+            self.report.numbers[index] = self.columns.number_for(address)
+            if self.report.numbers[index] >= 0:
+                self.columns.spellings[address.encode()] = self.columns.address_numbers[address]
+        return self.report.numbers[index]
 
     cdef bint _is_picked(self, Sight* sight, Counted* counted) except -1:
         cdef int index, marks = self.marks[counted.rows[0]]
@@ -163,7 +177,7 @@ cdef class Triage:
         return False
 
     cdef inline bint _stands(self, Sight* sight, Hop* hop) noexcept:
-        return backlog_bytes(hop.mean_queue_bytes, hop.mean_delay_ns, hop.speed_bps, sight.rate_bps) >= self.queue_bytes
+        return self.queue_bytes <= backlog_bytes(hop.mean_queue_bytes, hop.mean_delay_ns, hop.speed_bps, sight.rate_bps)
 
     cdef bint _admits(self, Reason reason, uint64_t key) noexcept:
         cdef int64_t share = max(1, self.budget_rows // PARTS[<int>reason])
