@@ -1,5 +1,7 @@
 """A real controller, real shards, and agents behind them."""
 
+import time
+
 import grpc
 import pytest
 
@@ -104,9 +106,14 @@ def test_a_plan_reaches_an_agent_behind_a_shard(site):
     qps = colliding()
     with agent(site[2], "planned", nic_addresses=[end for qp in qps for end in qp.key[:2]]) as stream:
         assert next(stream.replies).welcome.is_from_shard
-        stream.send(offer=offer_to_message(offer(qps)))
-        stream.report(1, summaries(qps))
-        eventually(lambda: "moves 1 QP" in site[0].log, 5)
+
+        def is_planned():
+            stream.send(offer=offer_to_message(offer(qps)))
+            stream.report(next(stream.sequences), summaries(qps))
+            time.sleep(0.2)
+            return "moves 1 QP" in site[0].log
+
+        eventually(is_planned)
         plan = next(plan_from_message(reply.plan) for reply in stream.replies if reply.HasField("plan"))
     assert len(follow(plan, qps)) == 1
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from hopsteer_controller.pace import Pace
 from hopsteer_controller.server.downlinks import Downlinks
 from hopsteer_proto.v1 import controller_pb2 as pb
+from hopsteer_runtime.descriptors import raise_descriptor_limit
 from hopsteer_runtime.units import MS_NS, SECOND_NS, count_of, format_duration
 
 if TYPE_CHECKING:
@@ -20,11 +21,17 @@ _LOOK_EVERY_NS = 100 * MS_NS
 # As long as an agent runs an errand for.
 _HURRY_FOR_NS = 10 * SECOND_NS
 _MAX_HURRIED = 256
+_SPARE_DESCRIPTORS = 128
 
 
-async def watch_load(pace: Pace, on_look: Callable[[], None] = lambda: None) -> None:
+async def watch_load(
+    pace: Pace, count_streams: Callable[[], int], on_look: Callable[[], None] = lambda: None
+) -> None:
     """Runs until cancelled. How late it wakes is how long all work on this event loop is waiting."""
+    limit, has_warned = raise_descriptor_limit(), False
     while True:
+        if not has_warned and (has_warned := count_streams() + _SPARE_DESCRIPTORS > limit):
+            log.warning("it may open only %d files, and each agent takes one; raise the hard limit", limit)
         due_ns, was_overloaded = time.monotonic_ns() + _LOOK_EVERY_NS, pace.is_overloaded
         await asyncio.sleep(_LOOK_EVERY_NS / SECOND_NS)
         now_ns = time.monotonic_ns()
@@ -49,7 +56,7 @@ class Pacer:
         self._task: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        self._task = asyncio.create_task(watch_load(self._state.pace, self._adjust))
+        self._task = asyncio.create_task(watch_load(self._state.pace, self._count_direct, self._adjust))
 
     async def on_period(self, now_ns: int) -> None:
         for name in [name for name, until_ns in self._hurried_until_ns.items() if until_ns <= now_ns]:
@@ -81,6 +88,9 @@ class Pacer:
                     continue
                 self._state.downlinks.push(name, self._hurried)
             self._hurried_until_ns[name] = now_ns + _HURRY_FOR_NS
+
+    def _count_direct(self) -> int:
+        return len(self._state.downlinks) + len(self.collectors) - self._state.shards.agents
 
     def _adjust(self) -> None:
         state, pace = self._state, self._state.pace

@@ -116,4 +116,4 @@ class _Shard:
         log.info("controller %s: connected", self._dialler.succession.address)
         self._backoff.reset()
         relay = self._relay = Relay(first.welcome)
-        await run_together(relay.write(call), relay.read(call), watch_load(relay.pace))
+        await run_together(relay.write(call), relay.read(call), watch_load(relay.pace, relay.count_agents))

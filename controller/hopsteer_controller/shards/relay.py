@@ -56,6 +56,9 @@ class Relay:
         self._has_room = asyncio.Event()
         self._has_room.set()
 
+    def count_agents(self) -> int:
+        return len(self._agents)
+
     def close(self, why: str) -> None:
         for agent in self._agents.values():
             agent.end(grpc.StatusCode.UNAVAILABLE, why)

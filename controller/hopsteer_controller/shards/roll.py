@@ -27,6 +27,10 @@ class ShardRoll:
         self.shed: Counter[str] = Counter()
         self._shards: dict[str, Shard] = {}
 
+    @property
+    def agents(self) -> int:
+        return sum(shard.agents for shard in self._shards.values() if shard.is_connected)
+
     def join(self, name: str, now_ns: int) -> Shard:
         """It replaces any other of that name."""
         if earlier := self._shards.pop(name, None):
