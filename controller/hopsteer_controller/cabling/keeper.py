@@ -129,10 +129,10 @@ class CablingKeeper:
             self._adopt(self._painter.paint(cables, self._painted[1], self.picture))
 
     async def on_period(self, now_ns: int) -> None:
-        if _is_running(self._restoring):
+        if _is_running(self._restoring) or _is_running(self._passing):
             return
         self._look(now_ns)
-        if now_ns < self._due_ns or _is_running(self._painting) or _is_running(self._passing):
+        if now_ns < self._due_ns or _is_running(self._painting):
             return
         last, self._painting, self._due_ns = self._painting, None, now_ns + _REST_NS
         if self.survey.shed.bit_length() > self._shed.bit_length():
@@ -171,7 +171,7 @@ class CablingKeeper:
         diagnoser = self._state.diagnoser
         if not (diagnoser.last_period.is_partial or self.survey.has_filed):
             self.survey.add(diagnoser.loads, now_ns)
-        elif now_ns >= self._pass_due_ns and not _is_running(self._passing):
+        elif now_ns >= self._pass_due_ns:
             last, self._passing = self._passing, asyncio.create_task(self._pass(now_ns))
             if last:
                 last.result()

@@ -135,7 +135,7 @@ class Gauges:
         agents = yield from fleet.agent_statuses(state)
         by_host = {host: agents[name] for host, name in state.devices.agents().items() if name in agents}
         hosts = yield from members.host_figures(state, register, sheet, by_host, readings)
-        switches = yield from members.switch_figures(state, register, sheet)
+        switches = yield from members.switch_figures(state, register, sheet, is_partial=interval.is_partial)
         jobs = yield from members.job_figures(state, sheet, interval, self.gains.by_job, readings)
         worst = yield from worst_queue_pairs(state, sheet, interval, last)
         tiers = fleet.tier_loads(sheet)

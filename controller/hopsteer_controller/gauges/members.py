@@ -28,16 +28,23 @@ if TYPE_CHECKING:
 _Figures = TypeVar("_Figures", SwitchFigures, HostFigures, JobFigures)
 
 
-def switch_figures(state: "State", register: Register, sheet: Sheet) -> Steps[list[SwitchFigures]]:
+def switch_figures(
+    state: "State", register: Register, sheet: Sheet, *, is_partial: bool
+) -> Steps[list[SwitchFigures]]:
     ids, switches = list(register.switch_numbers), np.array(register.switches, np.int64)
     rows = np.flatnonzero(switches != NOWHERE)
     found = yield from sheet.digest_in_steps(grouped(switches, len(ids)))
     yield
     ups = np.flatnonzero(np.array(register.is_uplink))
     is_out = (sheet.healths[ups] == CODES[Health.FAILED]) | (sheet.is_isolated[ups] > 0)
-    widths = np.array([state.diagnoser.uplink_count(switch_id) for switch_id in ids], np.int64)
+    if is_partial:
+        widths = _widths(state, ids, switches[ups])
+    else:
+        widths = np.array([state.diagnoser.uplink_count(switch_id) for switch_id in ids], np.int64)
+    yield
     in_service = widths - np.bincount(switches[ups[is_out]], minlength=len(ids))
     imbalances = _imbalances(sheet, ups[~is_out], switches[ups[~is_out]], in_service)
+    yield
     tiers, fabric = np.full(len(ids), NOWHERE), sheet.places.fabric
     if fabric:
         placed = rows[sheet.indexes[rows] != NOWHERE]
@@ -57,6 +64,17 @@ def switch_figures(state: "State", register: Register, sheet: Sheet) -> Steps[li
             )
         )
     return _ordered(figures, found.loads)
+
+
+def _widths(state: "State", switch_ids: Sequence[int], of_uplinks: Ints) -> Ints:
+    """As the diagnosis counts uplinks, for all switches at once: those seen, or else the file's."""
+    seen = np.bincount(of_uplinks, minlength=len(switch_ids))
+    if not (state.names and (fabric := state.names.fabric).is_cabled):
+        return seen
+    is_up = fabric.tiers[fabric.link_targets] > fabric.tiers[fabric.link_sources]
+    built = np.append(np.bincount(fabric.link_sources[is_up], minlength=fabric.node_count), 0)
+    nodes = [NOWHERE if node is None else node for node in map(fabric.switch_with_id, switch_ids)]
+    return np.asarray(np.maximum(seen, built[nodes] * (seen > 0)))
 
 
 def _imbalances(sheet: Sheet, uplinks: Ints, switches: Ints, widths: Ints) -> Floats:

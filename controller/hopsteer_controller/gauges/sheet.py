@@ -23,7 +23,7 @@ DIRECTIONS = ("down", "across", "up")
 MAX_LISTED_JOBS = 16
 NO_ROWS = np.zeros(0, np.int64)
 
-_ROWS_PER_STEP = 32_768
+_ROWS_PER_STEP = 16_384
 _SUMMED = {
     digest.TRAFFIC: sums.TRAFFIC,
     digest.QUEUE_PAIRS: sums.QUEUE_PAIRS,
@@ -60,8 +60,8 @@ class Sheet:
         for figure, summed in _SUMMED.items():
             loads[figure] = interval.mean(summed)
             yield
-        loads[digest.MAX_QUEUE] = interval.max_queue_bytes
-        self._lost = np.maximum(interval.totals[sums.LOSS], 0)
+        loads[digest.MAX_QUEUE] = interval.max_queue_bytes()
+        self._lost = interval.lost_packets()
         self._path_loss = interval.mean(sums.PATH_LOSS)
         if interval.is_partial:
             yield from readings.take(loads, now_ns - diagnoser.unknown_after_ns)

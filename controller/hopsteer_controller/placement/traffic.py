@@ -78,7 +78,7 @@ class Traffic:
             owners += [hosts.setdefault(host, len(hosts)) if host else -1 for host in map(host_at, addresses)]
             yield
         of_addresses, sent_ns = np.array([*owners, -1]), np.zeros(len(hosts), np.int64)
-        parts = [(np.zeros(0, np.int32), np.zeros(0, np.int32), np.zeros(0, np.float32))]
+        parts = [Flows(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
         for start in range(0, len(columns.flows()), _ROWS_PER_STEP):
             table = columns.flows()[start : start + _ROWS_PER_STEP]
             # An address that is newer than `owners` takes its last item.
@@ -86,11 +86,12 @@ class Traffic:
             is_busy = (table["length"] > 0) & (table["is_rollup"] == 0) & (table["rate_bps"] >= _LEAST_BPS)
             at = np.flatnonzero(is_busy & (sources >= 0) & (targets >= 0))
             np.maximum.at(sent_ns, sources[at], table["last_ns"][at])
-            bps = table["rate_bps"][at].astype(np.float32)
-            parts.append((sources[at].astype(np.int32), targets[at].astype(np.int32), bps))
+            self._fastest_bps = max(self._fastest_bps, float(table["rate_bps"][at].max(initial=0)))
+            pairs, inverse = np.unique(sources[at] * len(hosts) + targets[at], return_inverse=True)
+            bps = np.bincount(inverse, table["rate_bps"][at]).astype(np.float64)
+            parts.append(Flows(*np.divmod(pairs, len(hosts)), bps))
             yield
         flows = Flows(*map(np.concatenate, zip(*parts, strict=True)))
-        self._fastest_bps = max(self._fastest_bps, float(flows.bps.max(initial=0)))
         self._pairs_bps, self._flows, self._read = {}, None, (hosts, flows)
         self.sent_ns.update((host, ns) for host, ns in zip(hosts, sent_ns.tolist(), strict=True) if ns)
         yield

@@ -102,7 +102,10 @@ async def get_status(state: State, caller: Caller, request: Nothing) -> FleetSta
     agents = [state.fleet.status(name, now_ns) for name in state.fleet.names()]
     unheard = sorted({*state.rulebook.agent_names()} - {agent.name for agent in agents})
     hosts = state.devices.agents()
+    # Among 8,192 agents each of these steps takes some 25 ms, so other calls get a turn between them.
+    await asyncio.sleep(0)
     fleet = history.roster.sample_fleet(hosts, now_ns)
+    await asyncio.sleep(0)
     states, modes = status.count_agents(agents, len(unheard))
     healths, links_seen = state.diagnoser.link_counts(now_ns)
     incidents, isolations = history.incidents.open(), state.isolation.current()

@@ -1,0 +1,63 @@
+"""A survey that files its cables in columns must keep the ones that a survey of objects does."""
+
+from random import Random
+
+import numpy as np
+import pytest
+
+from hopsteer_controller.cabling.ledger import NO_PORT, Crossings
+from hopsteer_controller.cabling.survey import Survey
+from hopsteer_controller.diagnosis.period import LinkLoad
+from hopsteer_runtime.units import SECOND_NS
+
+ADDRESSES = [f"10.0.0.{number}" for number in range(12)]
+
+
+def crossings_of(sightings, now_ns):
+    def column(convert):
+        return np.array([[convert(*end) for end in ends] for ends, _ in sightings]).T
+
+    return Crossings(
+        devices=column(lambda device, _: ~ADDRESSES.index(device) if isinstance(device, str) else device),
+        ports=column(lambda _, port: NO_PORT if port is None else port),
+        last_ns=np.full(len(sightings), now_ns),
+        speeds_bps=np.array([speed_bps or 0 for _, speed_bps in sightings]),
+        addresses=ADDRESSES,
+    )
+
+
+def kept(survey):
+    cables = survey.inventory().cables()
+    return {c.ends: (c.first_ns, c.last_ns, c.is_confirmed, c.speeds_bps, c.contested_ns) for c in cables}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_cables_are_moved_contested_and_forgotten_alike(seed):
+    random, now_ns = Random(seed), 0
+    plain, filing = Survey(lambda _: None), Survey(lambda _: None)
+
+    def port_of(switch):
+        return switch, random.choice([None, (1 << 32) - 1, *range(8)])
+
+    def cable():
+        near = (random.choice(ADDRESSES), None) if random.random() < 0.4 else port_of(random.randrange(4))
+        return near, port_of(random.choice([4, 5, 6, (1 << 56) - 1]))
+
+    cables, has_filed = [cable() for _ in range(12)], False
+    for epoch in range(8):
+        cables[random.randrange(len(cables))] = cable()
+        now_ns += 91 * 86_400 * SECOND_NS * (epoch == 6)
+        sightings = [
+            (ends[:: random.choice([1, -1])], random.choice([None, 10**11, 4 * 10**11]))
+            for ends in dict.fromkeys(cables)
+        ]
+        for _ in range(7):
+            now_ns += SECOND_NS
+            loads = (
+                LinkLoad(None, None, ends=ends, last_ns=now_ns, speed_bps=bps) for ends, bps in sightings
+            )
+            plain.add(dict(enumerate(loads)), now_ns)
+            filing.add_columns(crossings_of(sightings, now_ns), now_ns)
+            has_filed |= filing.has_filed
+        assert kept(filing) == kept(plain)
+    assert has_filed
