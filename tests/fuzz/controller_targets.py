@@ -24,8 +24,9 @@ from hopsteer_proto.json_form import keys_of, to_json
 from hopsteer_proto.mapping import from_message, to_message
 from hopsteer_proto.v1 import controller_pb2 as pb
 from tests.fuzz.harness import Target
+from tests.fuzz.message_mutations import mutate_message
 from tests.fuzz.message_targets import busy_offer
-from tests.fuzz.mutations import mutate_json, mutate_message
+from tests.fuzz.mutations import mutate_json
 from tests.fuzz.wire_targets import export_seeds
 from tests.support.cluster import cluster
 from tests.support.exports import decoded

@@ -22,7 +22,8 @@ from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.addresses import Endpoint
 from hopsteer_telemetry import Link, QpSummary
 from tests.fuzz.harness import Target
-from tests.fuzz.mutations import mutate_bytes, mutate_message
+from tests.fuzz.message_mutations import mutate_message
+from tests.fuzz.mutations import mutate_bytes
 from tests.fuzz.wire_targets import stamped_summaries
 from tests.support.toy_fabric import ToyFabric
 

@@ -1,16 +1,13 @@
 """Ways to change an input. Each takes the input, another to borrow from, and the random generator.
 
-Blind changes to bytes seldom get past a text's syntax, so text, JSON and protobuf are mostly changed in
-their own terms, and only sometimes as bytes.
+Blind changes to bytes seldom get past a text's syntax, so text and JSON are mostly changed in their own
+terms, and only sometimes as bytes.
 """
 
 import json
 import math
 import re
 from functools import lru_cache
-
-from google.protobuf.descriptor import FieldDescriptor
-from google.protobuf.message import DecodeError
 
 _EDGES = (0, 1, 2, 3, 4, 7, 8, 15, 16, 17, 32, 43, 44, 51, 60, 64, 127, 128, 129, 253, 254, 255)
 _WIDE_EDGES = tuple(
@@ -20,13 +17,13 @@ _WIDE_EDGES = tuple(
         *("7fffffff", "80000000", "fffffffc", "fcffffff", "00" * 8, "ff" * 8, "7f" + "ff" * 7),
     )
 )
-_INTEGERS = (
+INTEGERS = (
     *(0, 1, 2, -1, -2, 7, 64, 255, 1000, 4791, -(1 << 63)),
     *((1 << bits) + step for bits in (16, 24, 31, 32, 48, 63, 64) for step in (-1, 0)),
 )
-_FLOATS = (0.0, 0.5, -1.5, 1e-320, 1e18, 1.7e308, math.inf, -math.inf, math.nan)
+FLOATS = (0.0, 0.5, -1.5, 1e-320, 1e18, 1.7e308, math.inf, -math.inf, math.nan)
 _NUMERALS = (
-    *map(str, (*_INTEGERS, *_FLOATS)),
+    *map(str, (*INTEGERS, *FLOATS)),
     *(
         "007",
         "1e999",
@@ -101,9 +98,9 @@ _VALUES = (
     [None],
     {"": None},
     "\ud800",
-    *_INTEGERS,
+    *INTEGERS,
     10**400,
-    *_FLOATS,
+    *FLOATS,
     *_WORDS,
 )
 # Where a length starts to count, from its own place: UDP's, IPv4's and IPFIX's, sFlow's when padded, IPv6's.
@@ -226,7 +223,7 @@ def _change_slot(container, key, spare, rng):
     if kind < 0.15:
         del container[key]
     elif kind < 0.5 and isinstance(value, str | int | float):
-        container[key] = _changed_text(value, rng) if isinstance(value, str) else rng.choice(_INTEGERS)
+        container[key] = changed_text(value, rng) if isinstance(value, str) else rng.choice(INTEGERS)
     elif kind < 0.6:
         container[key] = value * 2 if isinstance(value, list) else [value]
     else:
@@ -234,88 +231,8 @@ def _change_slot(container, key, spare, rng):
         container[key] = json.loads(json.dumps(lender[name] if kind < 0.75 else rng.choice(_VALUES)))
 
 
-def _changed_text(text, rng):
+def changed_text(text, rng):
     data = text.encode(errors="replace") or b" "
     return (
         rng.choice(_WORDS) if rng.random() < 0.3 else _change_token(data, data, rng).decode(errors="replace")
     )
-
-
-def mutate_message(kind):
-    """For a protobuf message of this class."""
-
-    def mutate(data, other, rng):
-        if rng.random() < 0.1:
-            return mutate_bytes(data or other, other, rng)
-        try:
-            message = kind.FromString(data)
-        except DecodeError:  # our own reader took it, and protobuf's does not
-            return mutate_bytes(data, other, rng)
-        for _ in range(rng.choice((1, 1, 2, 3))):
-            _change_message(message, rng)
-        return message.SerializeToString()
-
-    return mutate
-
-
-def _change_message(message, rng, depth=0):
-    present = [field for field, _ in message.ListFields()]
-    fields = present if present and rng.random() < 0.85 else list(message.DESCRIPTOR.fields)
-    if not fields or depth > 8:
-        return
-    inner = [field for field in fields if field.message_type]
-    field = rng.choice(inner if inner and rng.random() < 0.7 else fields)
-    value = getattr(message, field.name)
-    if depth and rng.random() < 0.05:
-        message.ClearField(field.name)
-    elif field.message_type and field.message_type.GetOptions().map_entry:
-        _change_map(value, field.message_type.fields_by_name, rng, depth)
-    elif field.is_repeated:
-        _change_list(value, field, rng, depth)
-    elif field.message_type:
-        _change_message(value, rng, depth + 1)
-    else:
-        setattr(message, field.name, _scalar(field, value, rng))
-
-
-def _change_map(items, entry, rng, depth):
-    key = rng.choice([*sorted(items), _scalar(entry["key"], entry["key"].default_value, rng)])
-    if entry["value"].message_type:
-        _change_message(items[key], rng, depth + 1)
-    else:
-        items[key] = _scalar(entry["value"], items[key], rng)
-
-
-def _change_list(items, field, rng, depth):
-    if not items and field.message_type:
-        items.add()
-    elif not items:
-        items.append(_scalar(field, "" if field.type == field.TYPE_STRING else 0, rng))
-    at, kind = rng.randrange(len(items)), rng.random()
-    if kind < 0.08:
-        del items[at]
-    elif kind < 0.16:
-        items.extend([items[at]] * rng.choice((1, 1, 70)))
-    elif field.message_type:
-        _change_message(items[at], rng, depth + 1)
-    else:
-        items[at] = _scalar(field, items[at], rng)
-
-
-_SPANS = {
-    FieldDescriptor.CPPTYPE_INT32: range(-(1 << 31), 1 << 31),
-    FieldDescriptor.CPPTYPE_UINT32: range(1 << 32),
-    FieldDescriptor.CPPTYPE_INT64: range(-(1 << 63), 1 << 63),
-    FieldDescriptor.CPPTYPE_UINT64: range(1 << 64),
-    FieldDescriptor.CPPTYPE_ENUM: range(-1, 100),
-}
-
-
-def _scalar(field, value, rng):
-    if span := _SPANS.get(field.cpp_type):
-        return rng.choice([n for n in (*_INTEGERS, *[value + 1, value - 1, value * 1000] * 3) if n in span])
-    if field.type == field.TYPE_STRING:
-        return _changed_text(value, rng)
-    if field.type == field.TYPE_BYTES:
-        return mutate_bytes(value or bytes(8), value or bytes(8), rng)
-    return not value if field.type == field.TYPE_BOOL else rng.choice(_FLOATS)

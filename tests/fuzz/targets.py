@@ -5,6 +5,7 @@ from tests.fuzz import (
     controller_targets,
     file_targets,
     message_targets,
+    stored_targets,
     tool_targets,
     triage_targets,
     wire_targets,
@@ -17,6 +18,7 @@ _MODULES = (
     controller_targets,
     actuator_targets,
     file_targets,
+    stored_targets,
     tool_targets,
 )
 TARGETS = {target.name: target for module in _MODULES for target in module.TARGETS}

@@ -8,7 +8,6 @@ import pytest
 
 from tests.fuzz import harness, sanitized
 from tests.fuzz.harness import Target, fuzz
-from tests.fuzz.mutations import mutate_bytes
 from tests.fuzz.targets import TARGETS
 from tests.support import needs
 
@@ -23,11 +22,12 @@ def test_changed_inputs_are_read_or_refused_as_documented(name):
 
 
 def _fuzz_toy(misbehave):
-    def read(data):
-        if data.startswith(b"\xff"):
-            misbehave()
+    inputs = iter([b"good", b"bad", b"good"])
 
-    return fuzz(Target("toy", lambda run: (yield [b"\1\2\3\4"], read), mutate_bytes, KeyError), 100)
+    def start(run):
+        yield [b"good"], lambda data: misbehave() if data == b"bad" else None
+
+    return fuzz(Target("toy", start, lambda *_: next(inputs), KeyError), 3)
 
 
 def _log_and_go_on():
@@ -51,9 +51,9 @@ def _spin():
     [(lambda: [][0], "IndexError"), (_log_and_go_on, "ValueError"), (_spin, "HangError")],
 )
 def test_the_harness_notes_a_fault_with_its_input(monkeypatch, misbehave, fault):
-    monkeypatch.setattr(harness, "HANG_AFTER_S", 0.01 if misbehave is _spin else 5)
+    monkeypatch.setattr(harness, "HANG_AFTER_S", 0.1 if misbehave is _spin else 5)
     faults = _fuzz_toy(misbehave).faults
-    assert {data[0] for key, (data, _) in faults.items() if key.startswith(fault)} == {255}
+    assert [(key.split()[0], data) for key, (data, _) in faults.items()] == [(fault, b"bad")]
 
 
 def test_a_documented_refusal_is_no_fault():

@@ -12,7 +12,8 @@ from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import MS_NS
 from tests.fuzz.controller_targets import lossy_fleet
 from tests.fuzz.harness import Target, fenced
-from tests.fuzz.mutations import mutate_bytes, mutate_message
+from tests.fuzz.message_mutations import mutate_message
+from tests.fuzz.mutations import mutate_bytes
 from tests.fuzz.wire_targets import stamped_summaries
 
 _BEGAN_NS = 10**18
