@@ -35,7 +35,7 @@ cdef inline Py_ssize_t room_of(uint64_t field) noexcept:
 
 
 cdef inline double figure(int64_t value) noexcept:
-    return NAN if value < 0 else value
+    return NAN if value < 0 else <double>value
 
 
 cdef class Report:
