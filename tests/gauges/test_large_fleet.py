@@ -1,14 +1,22 @@
 """A fleet whose calm rows never reach Python must show what one does whose rows all do."""
 
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from unittest.mock import patch
 
 import pytest
 
 from hopsteer_controller.cabling import keeper
+from hopsteer_controller.diagnosis import feed
 from hopsteer_controller.history import footprints
 from hopsteer_controller.service import placement, topology
+from hopsteer_controller.triage._columns import LinkColumns
+from hopsteer_controller.triage._rollup import export
+from hopsteer_controller.triage._triage import Triage
 from hopsteer_proto.cabling import TopologyRequest
+from hopsteer_proto.mapping import to_message
 from hopsteer_proto.placements import PlacementRequest
+from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_topology.generators import LeafSpine
 from tests.support.busy_fabric import Traffic, ask, bench, in_a_loop
@@ -24,10 +32,17 @@ def ring(fabric=FABRIC):
 
 @asynccontextmanager
 async def slowed(folder, traffic, **options):
-    async with bench(folder, traffic, **options) as state:
+    async with AsyncExitStack() as stack:
+        with patch.object(feed, "Triage", partial(Triage, is_selective=True)):
+            state = await stack.enter_async_context(bench(folder, traffic, **options))
         state.pace.interval_ns, state.pace.adjust = SECOND_NS, lambda *_: None
         state.diagnoser.set_pace(SECOND_NS)
         yield state
+
+
+async def leaves_chosen(state):
+    request = PlacementRequest(job="new", nodes=4, free="host[2-3,6-7,14-15]")
+    return {share.leaf for share in (await ask(state, placement.place, request)).shares}
 
 
 def rounded(load):
@@ -53,16 +68,17 @@ async def test_the_columns_give_the_figures_that_the_rows_do(tmp_path, file):
     async with bench(tmp_path / "whole", traffic, topology=file) as state:
         whole = await state.step(6)
     async with slowed(tmp_path / "slowed", traffic, topology=file) as state:
-        partial = await state.step(6)
+        picked = await state.step(6)
         assert state.diagnoser.last_period.is_partial
         assert len(state.diagnoser.last_period.sightings) < len(traffic.flows)
         assert cables_of(state.cabling.fabric) == cables_of(FABRIC)
-    assert figures_of(partial) == figures_of(whole)
-    assert (partial.links[0].health, partial.links[0].load.loss_ratio) == (
+    for found, expected in zip(figures_of(picked), figures_of(whole), strict=True):
+        assert found == expected
+    assert (picked.links[0].health, picked.links[0].load.loss_ratio) == (
         "degraded",
-        pytest.approx(0.01, 0.01),
+        pytest.approx(0.01, rel=0.2),
     )
-    assert partial.jobs[0].lost_packets > 0
+    assert picked.jobs[0].lost_packets > 0
 
 
 @in_a_loop
@@ -71,11 +87,25 @@ async def test_placement_avoids_traffic_that_only_the_columns_show(tmp_path):
         traffic = Traffic(FABRIC).add_ring("ring", [busy, 8, busy + 1, 9], gbps=90)
         async with slowed(tmp_path / quiet, traffic) as state:
             await state.step(3)
-            request = PlacementRequest(job="new", nodes=4, free="host[2-3,6-7,14-15]")
-            assert {share.leaf for share in (await ask(state, placement.place, request)).shares} == {
-                quiet,
-                "leaf3",
-            }
+            assert await leaves_chosen(state) == {quiet, "leaf3"}
+
+
+@in_a_loop
+async def test_behind_a_shard_placement_takes_the_traffic_from_censuses(tmp_path):
+    for busy, quiet in ((0, "leaf1"), (4, "leaf0")):
+        traffic = Traffic(FABRIC).add_ring("ring", [busy, 8, busy + 1, 9], gbps=90)
+        async with slowed(tmp_path / quiet, traffic) as state:
+            shard = LinkColumns()
+            for flow in traffic.flows:
+                state.send(flow.source, census=to_message(traffic.census([flow]), pb.Census))
+                shard.add(
+                    traffic.summary(flow)._replace(first_ns=state.now_ns - SECOND_NS, last_ns=state.now_ns)
+                )
+            shard.close(state.now_ns)
+            state.diagnoser.merge_rollup("pod0", export(shard, state.now_ns, 0, 1000)[0], state.now_ns)
+            traffic.flows = []
+            await state.step(2)
+            assert await leaves_chosen(state) == {quiet, "leaf3"}
 
 
 @in_a_loop

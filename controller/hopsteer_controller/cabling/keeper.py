@@ -249,7 +249,7 @@ class CablingKeeper:
             self._saving = asyncio.create_task(self._save(inventory, self.picture, changes))
 
     def _adopt_repainted(self, repainted: workshop.Repainted) -> None:
-        picture = replace(self.picture, **repainted | {"wires": ()})
+        picture = replace(replace(self.picture, **repainted), wires=())
         wires = [wire for clash in picture.clashes[:MAX_LISTED] for wire in clash.wires]
         live = self.survey.live(cable for wire in wires for cable in wire.cables)
         for wire in wires:

@@ -71,7 +71,7 @@ def as_file(job: Commission, inventory: Inventory) -> str | None:
 
 
 def _paint(job: Commission, cables: Sequence[Cable]) -> Picture:
-    return Painter(job.fabric and LinkNames(job.fabric)).paint(cables, job.roster, job.last)
+    return Painter(LinkNames(job.fabric) if job.fabric else None).paint(cables, job.roster, job.last)
 
 
 def _differences(picture: Picture, last: Picture) -> Repainted:

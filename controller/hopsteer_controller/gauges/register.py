@@ -120,7 +120,7 @@ class Register:
             self._of_roster[some] = list(map(self.row_of, known.links_at(some)))
             yield
         rows = self._of_roster[numbers]
-        return rows[rows != NOWHERE]
+        return np.asarray(rows[rows != NOWHERE])
 
     def _add(self, link: Link) -> None:
         if (row := self.row_of(link)) == NOWHERE:

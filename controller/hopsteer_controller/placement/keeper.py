@@ -59,7 +59,7 @@ class PlacementKeeper:
             traffic.observe(diagnoser.loads, cache(host_at), now_ns)
         elif now_ns >= self._read_due_ns and (self._reading is None or self._reading.done()):
             self._read_due_ns = now_ns + len(diagnoser.columns.flows()) * _REST_NS_PER_QUEUE_PAIR
-            steps = traffic.read(diagnoser.columns, host_at)
+            steps = traffic.read(diagnoser.columns, self._state.history.roster.hosts, host_at)
             last, self._reading = self._reading, asyncio.create_task(run_in_turns(steps))
             if last:
                 last.result()  # so that a bug is logged as this part's

@@ -4,13 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from itertools import chain, repeat
-from typing import NamedTuple
 
 import numpy as np
 
 from hopsteer_controller.diagnosis.period import LinkLoad
+from hopsteer_controller.history.shares import Host
+from hopsteer_controller.placement.fleet_traffic import LEAST_BPS, Flows, read_traffic
 from hopsteer_controller.placement.layout import Layout
-from hopsteer_controller.slices import Steps, batches
+from hopsteer_controller.slices import Steps
 from hopsteer_controller.triage._columns import LinkColumns
 from hopsteer_proto.nic_links import nic_end
 from hopsteer_runtime.units import SECOND_NS
@@ -23,18 +24,10 @@ MAX_PAIRS = 1_000_000
 # Long enough to span a training step's silence, and short enough to forget a job that has ended.
 _MEMORY_NS = 10 * SECOND_NS
 _FORGOTTEN_BPS = 1e8
-_LEAST_BPS = _FORGOTTEN_BPS / 100
 # A switch's count and the QPs' own rates cover different moments, and can differ this much by chance.
 _COUNTING_ERROR = 1.25
 # Where the topology gives no speeds, the fastest QP yet seen stands for a NIC's.
 _SLOWEST_NIC_BPS = 1e10
-_ROWS_PER_STEP = 32_768
-
-
-class Flows(NamedTuple):
-    sources: Ints
-    targets: Ints
-    bps: Floats
 
 
 class Traffic:
@@ -60,7 +53,7 @@ class Traffic:
             if link.switch_id is None and (end := nic_end(link)) and (source := host_at(end.address)):
                 self._fastest_bps = max(self._fastest_bps, *load.rates_bps.values(), 0)
                 for qp, bps in load.rates_bps.items():
-                    if bps >= _LEAST_BPS and (target := host_at(qp.dst)):
+                    if bps >= LEAST_BPS and (target := host_at(qp.dst)):
                         fresh[source, target] += bps
                         self.sent_ns[source] = now_ns
             elif counted_bps := load.throughput_bps.value:
@@ -70,30 +63,14 @@ class Traffic:
         self._blend(fresh, kept=math.exp((self._observed_ns - now_ns) / _MEMORY_NS))
         self._observed_ns = now_ns
 
-    def read(self, columns: LinkColumns, host_at: Callable[[str], str | None]) -> Steps[None]:
-        """Takes every QP's latest rate from the columns, in place of what periods have shown."""
-        hosts: dict[str, int] = {}
-        owners = []
-        for addresses in batches(columns.addresses[:], 2048):
-            owners += [hosts.setdefault(host, len(hosts)) if host else -1 for host in map(host_at, addresses)]
-            yield
-        of_addresses, sent_ns = np.array([*owners, -1]), np.zeros(len(hosts), np.int64)
-        parts = [Flows(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
-        for start in range(0, len(columns.flows()), _ROWS_PER_STEP):
-            table = columns.flows()[start : start + _ROWS_PER_STEP]
-            # An address that is newer than `owners` takes its last item.
-            sources, targets = (of_addresses.take(table[end], mode="clip") for end in ("src", "dst"))
-            is_busy = (table["length"] > 0) & (table["is_rollup"] == 0) & (table["rate_bps"] >= _LEAST_BPS)
-            at = np.flatnonzero(is_busy & (sources >= 0) & (targets >= 0))
-            np.maximum.at(sent_ns, sources[at], table["last_ns"][at])
-            self._fastest_bps = max(self._fastest_bps, float(table["rate_bps"][at].max(initial=0)))
-            pairs, inverse = np.unique(sources[at] * len(hosts) + targets[at], return_inverse=True)
-            bps = np.bincount(inverse, table["rate_bps"][at]).astype(np.float64)
-            parts.append(Flows(*np.divmod(pairs, len(hosts)), bps))
-            yield
-        flows = Flows(*map(np.concatenate, zip(*parts, strict=True)))
-        self._pairs_bps, self._flows, self._read = {}, None, (hosts, flows)
-        self.sent_ns.update((host, ns) for host, ns in zip(hosts, sent_ns.tolist(), strict=True) if ns)
+    def read(
+        self, columns: LinkColumns, censuses: Mapping[str, Host], host_at: Callable[[str], str | None]
+    ) -> Steps[None]:
+        """Takes the latest rates of a large fleet, in place of what periods have shown."""
+        fleet = yield from read_traffic(columns, censuses, host_at)
+        self._fastest_bps = max(self._fastest_bps, fleet.fastest_bps)
+        self._pairs_bps, self._flows, self._read = {}, None, (fleet.hosts, fleet.flows)
+        self.sent_ns.update(fleet.sent_ns)
         yield
         table = columns.table()
         rows = np.flatnonzero(table["throughput_bps"] > _COUNTING_ERROR * table["rate_bps"] + _FORGOTTEN_BPS)
@@ -125,7 +102,7 @@ class Traffic:
             is_kept = np.ones(len(numbers), np.bool_)
             is_kept[[numbers[host] for host in hosts if host in numbers]] = False
             at = np.flatnonzero(is_kept[flows.sources] & is_kept[flows.targets])
-            self._flows, self._read = None, (numbers, Flows(*(column[at] for column in flows)))
+            self._flows, self._read = None, (numbers, flows.only(at))
 
     def loads(self, layout: Layout, *, ended: Ints) -> Floats:
         """Flows out of each domain and into it, but for those of the hosts whose jobs have `ended`."""
@@ -151,11 +128,11 @@ class Traffic:
             index, pairs = layout.host_indexes.get, self._pairs_bps
             if self._read:
                 hosts, (sources, targets, bps) = self._read
-                ends = np.fromiter(map(index, hosts, repeat(-1)), np.int32)[
+                ends = np.fromiter(map(index, hosts, repeat(-1)), np.int64)[
                     np.column_stack([sources, targets])
                 ]
             else:
-                ends = np.fromiter(map(index, chain.from_iterable(pairs), repeat(-1)), np.int32).reshape(
+                ends = np.fromiter(map(index, chain.from_iterable(pairs), repeat(-1)), np.int64).reshape(
                     -1, 2
                 )
                 bps = np.fromiter(pairs.values(), np.float64, len(pairs))
