@@ -55,7 +55,7 @@ class Agents:
     async def run(self, targets: Sequence[str], token: str, tls: grpc.ChannelCredentials | None) -> None:
         """Runs until cancelled."""
         hosts = self._load.hosts
-        self.sent, self._sequences = Counter(), [0] * hosts
+        self.sent, self.reporting, self._sequences = Counter(), set(), [0] * hosts
         self.is_paused = self.has_trouble = False
         await run_together(
             *(self._dial(h, targets[h * len(targets) // hosts], token, tls) for h in range(hosts))

@@ -34,6 +34,9 @@ SERVER_OPTIONS = [
     ("grpc.max_connection_idle_ms", 300_000),
     # Otherwise a second controller binds the same port with no error, and they split the agents.
     ("grpc.so_reuseport", 0),
+    # Probing would grow each stream's window to megabytes, and all of that fills when the server is behind.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.enable_channelz", 0),
     # A whole fleet reconnects after a restart; the defaults refuse streams past 1,000.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 20_000),

@@ -21,6 +21,7 @@ from hopsteer_controller.server.listeners import Listeners, add_health
 from hopsteer_controller.server.periods import Periods
 from hopsteer_controller.server.settings import ControllerSettings
 from hopsteer_controller.server.state import State
+from hopsteer_controller.server.wakeups import batch_wakeups
 from hopsteer_controller.topology_files import load_topology
 from hopsteer_proto.contract import SERVICES
 from hopsteer_proto.transport import SERVER_OPTIONS
@@ -44,6 +45,7 @@ async def serve(
     for note in imported.notes if imported else ():
         log.warning("%s", note)
     raise_descriptor_limit()
+    batch_wakeups()
     listeners = Listeners(settings)
 
     async def lead(state: State, make_way: Callable[[], Awaitable[None]] | None = None) -> None:

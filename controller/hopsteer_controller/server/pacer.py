@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from hopsteer_controller.pace import Pace
 from hopsteer_controller.server.downlinks import Downlinks
+from hopsteer_controller.server.wakeups import backlog_ns
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.descriptors import raise_descriptor_limit
 from hopsteer_runtime.units import MS_NS, SECOND_NS, count_of, format_duration
@@ -35,7 +36,7 @@ async def watch_load(
         due_ns, was_overloaded = time.monotonic_ns() + _LOOK_EVERY_NS, pace.is_overloaded
         await asyncio.sleep(_LOOK_EVERY_NS / SECOND_NS)
         now_ns = time.monotonic_ns()
-        pace.note_wait(now_ns - due_ns, now_ns)
+        pace.note_wait(max(now_ns - due_ns, backlog_ns(now_ns)), now_ns)
         if pace.is_overloaded and not was_overloaded:
             log.warning("overloaded: routine reports and censuses are being shed, and urgent reports kept")
         elif was_overloaded and not pace.is_overloaded:

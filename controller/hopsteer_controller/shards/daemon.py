@@ -21,6 +21,7 @@ from hopsteer_controller.server.streams import (
     certified_names,
     read_hello,
 )
+from hopsteer_controller.server.wakeups import batch_wakeups
 from hopsteer_controller.shards.relay import Call, Relay
 from hopsteer_controller.shards.settings import ShardSettings
 from hopsteer_proto.dialler import Dialler, why_ended
@@ -42,6 +43,7 @@ _NO_LEADER = "it is a shard, and has no controller just now"
 async def serve(settings: ShardSettings) -> None:
     """Runs until cancelled."""
     raise_descriptor_limit()
+    batch_wakeups()
     shard, server = _Shard(settings), grpc.aio.server(options=_OPTIONS)
     codes = {DecodeError: grpc.StatusCode.INVALID_ARGUMENT}
     add_streams(server, codes, Connect=shard.hold, Collect=_turn_away, Relay=_turn_away)
