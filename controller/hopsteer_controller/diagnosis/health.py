@@ -113,7 +113,11 @@ class HealthTable:
             self._step(
                 state, by_row.get(row), seen_ns > 0 and now_ns - seen_ns <= self.unknown_after_ns, now_ns
             )
-            if state.health in (_U, _H):
+            is_calm = state.health in (_U, _H)
+            if state.health is _H and self._board.is_swamped(row, now_ns):
+                since_ns = self._board.state_at(row)[1] if before is _C else now_ns
+                state.health, state.reason, state.since_ns = _C, _SWAMPED, since_ns
+            if is_calm:
                 self._recovered.pop(row, None)
                 self._recovered.touch(row, self._troubled.pop)
                 self._board.tend(row, False)

@@ -75,19 +75,25 @@ cdef class Board:
             self.revision += 1
         return 0
 
+    def is_swamped(self, Py_ssize_t row, int64_t now_ns):
+        """Whether the triage has lately had to shed rows that met a standing queue there."""
+        return self._is_swamped(self.columns.checked(row), now_ns)
+
+    cdef inline bint _is_swamped(self, LinkRow* link, int64_t now_ns) noexcept:
+        return link.swamped_ns > max(0, now_ns - self.columns.pace_ns - SWAMPED_SLACK_NS)
+
     def sweep(self, int64_t now_ns, int64_t unknown_after_ns, bint tells_changes):
         """Gives each row that changes, with the code that it had."""
         cdef list changes = []
         cdef int32_t row
         cdef uint8_t code
         cdef LinkRow* link
-        cdef int64_t swamped_since_ns = max(0, now_ns - self.columns.pace_ns - SWAMPED_SLACK_NS)
         self.seen_lately = 0
         for row in range(self.columns.count):
             link, code = self.columns.rows + row, UNKNOWN
             if link.seen_ns and now_ns - link.seen_ns <= unknown_after_ns:
                 self.seen_lately += 1
-                code = CONGESTED if link.swamped_ns > swamped_since_ns else HEALTHY
+                code = CONGESTED if self._is_swamped(link, now_ns) else HEALTHY
             if code != self.columns.health_codes[row] and not link.is_tended:
                 if tells_changes:
                     changes.append((row, self.columns.health_codes[row]))

@@ -23,7 +23,7 @@ cdef inline int64_t whole(object value) except? -2:
 
 
 cdef inline double figure(object value) except? -2:
-    return NAN if value is None else value
+    return <double>NAN if value is None else <double>value
 
 
 cdef inline object known(int64_t value):

@@ -14,6 +14,7 @@ from hopsteer_runtime.addresses import canonical_ip
 
 cdef enum:
     VARINT, FIXED_64, COUNTED, GROUP_START, GROUP_END, FIXED_32
+    MOST_GROUPS = 100
 cdef enum:
     CURRENT = 1, PATH_COMPLETE = 2, ECHOED = 4, LOSS_KNOWN = 8
 
@@ -93,6 +94,7 @@ cdef class Report:
     cdef int _split(self, Reader reader, list spellings) except -1:
         """As protobuf's own parsers do, it takes values packed or not, and skips fields that it does not know."""
         cdef uint64_t tag, field
+        cdef uint64_t[MOST_GROUPS] groups
         cdef Py_ssize_t depth = 0
         cdef Reader part
         while reader.left:
@@ -114,9 +116,14 @@ cdef class Report:
                 take_varint(&reader)
             elif tag & 7 == FIXED_64 or tag & 7 == FIXED_32:
                 take_bytes(&reader, 8 if tag & 7 == FIXED_64 else 4)
+            elif tag & 7 == GROUP_START and depth < MOST_GROUPS:
+                groups[depth] = tag >> 3
+                depth += 1
+            elif tag & 7 == GROUP_END and depth and groups[depth - 1] == tag >> 3:
+                depth -= 1
             else:
-                depth += 1 if tag & 7 == GROUP_START else -1
-            if reader.is_broken or depth < 0 or tag & 7 > FIXED_32 or not (depth or 0 < tag >> 3 < 1 << 29):
+                reader.is_broken = True
+            if reader.is_broken or not (depth or 0 < tag >> 3 < 1 << 29):
                 raise MalformedReportError("its columns are not a protobuf message")
         if depth:
             raise MalformedReportError("its columns are not a protobuf message")

@@ -40,7 +40,7 @@ cdef inline int64_t whole(double value) noexcept:
 
 
 cdef inline double figure(int64_t value) noexcept:
-    return NAN if value < 0 else value
+    return <double>NAN if value < 0 else <double>value
 
 
 cdef inline int put_varint(uint8_t* out, uint64_t value) noexcept:
