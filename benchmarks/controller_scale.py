@@ -5,6 +5,7 @@ and must be found. With no --agents it prints every table, in about a quarter of
 """
 
 import argparse
+import gc
 import json
 import sys
 from dataclasses import replace
@@ -35,9 +36,11 @@ def _run(hosts: int, cases: dict[str, Options]) -> list[Figures]:
     print(f"preparing {hosts:,} agents", file=sys.stderr)
     load = Load(hosts)
     agents, results = Agents(load), []
+    gc.disable()  # a search for cycles among thousands of streams would pause them all
     for name, options in cases.items():
         print(f"{hosts:,} agents: {name}", file=sys.stderr)
         results.append(measure(load, agents, options) | {"case": name})
+        gc.collect()
     return results
 
 

@@ -18,6 +18,7 @@ from controller_scale_agents import Agents
 from controller_scale_load import INTERVAL_S, Load
 from controller_scale_site import Site, rest_client, use_of
 
+from hopsteer_controller.server.wakeups import batch_wakeups
 from hopsteer_proto.client import Client
 from hopsteer_proto.records import Cause, Health
 from hopsteer_proto.transport import channel_credentials
@@ -80,6 +81,7 @@ class _Run:
 
     async def figures(self) -> Figures:
         site, options = self._site, self._options
+        batch_wakeups()
         tls = channel_credentials(site.address, site.ca_file)
         token = "none" if options.bare else site.token("agent")
         running = self._running = asyncio.create_task(

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 _OUTBOX_REPORTS = 32
 _POLL_S = 0.05
-# The controller would ignore an older report, and a large fleet's would only hold up its return.
+# The controller would ignore an older report.
 _STALE_AFTER_NS = 10 * SECOND_NS
 _ASK_AGAIN_NS = SECOND_NS
 _REFRESH_DIRECTORY_NS = 60 * SECOND_NS
@@ -45,6 +45,7 @@ class _Sealed(NamedTuple):
     sequence: int
     sealed_ns: int
     report: bytes  # a sixth of the size of the message object
+    is_urgent: bool
 
 
 class ReportStream:
@@ -112,7 +113,7 @@ class ReportStream:
         report = pb.Report(sequence=self._sequence, summaries=columns, is_urgent=is_urgent)
         if self.annex:
             self.annex(report)
-        self._outbox.append(_Sealed(self._sequence, now_ns, report.SerializeToString()))
+        self._outbox.append(_Sealed(self._sequence, now_ns, report.SerializeToString(), is_urgent))
         self._cadence.note_sealed(now_ns, is_whole=is_whole)
 
     async def run(self) -> None:
@@ -183,17 +184,20 @@ class ReportStream:
     def _forget_through(self, sequence: int) -> None:
         self._outbox.drop_while(lambda sealed: sealed.sequence <= sequence)
 
-    def _forget_stale(self) -> None:
+    def _keep_only_urgent(self) -> None:
+        """A large fleet's routine reports would hold up its return, and the next ones say the same."""
         oldest_ns = time.monotonic_ns() - _STALE_AFTER_NS
-        if stale := [sealed.sequence for sealed in self._outbox if sealed.sealed_ns < oldest_ns]:
-            self._outbox.shed += sum(sequence > self._written_sequence for sequence in stale)
-            self._forget_through(stale[-1])
+        for sealed in self._outbox.take():
+            if sealed.is_urgent and sealed.sealed_ns >= oldest_ns:
+                self._outbox.append(sealed)
+            else:
+                self._outbox.shed += sealed.sequence > self._written_sequence
 
     async def _write(self, call: Call) -> None:
         self._takes_riders, bundler = False, Bundler(call.write)
         await call.write(pb.AgentMessage(hello=self._hello))
         if self._cadence.is_slowed:
-            self._forget_stale()
+            self._keep_only_urgent()
         sent_sequence = 0
         asked: set[str] = set()
         asked_ns = refreshed_ns = 0

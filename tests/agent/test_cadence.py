@@ -9,9 +9,11 @@ from hopsteer_agent.feedback.directory import Directory
 from hopsteer_agent.report_stream import ReportStream
 from hopsteer_agent.riders import Bundler
 from hopsteer_agent.settings import ControllerLinkSettings
+from hopsteer_agent.uplink import Uplink
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import MS_NS
 from hopsteer_telemetry import HopSummary, QpKey, QpSummary
+from tests.agent.test_plans import Planned
 
 SLOWED = pb.Welcome(report_interval_ms=5000, urgent_gap_ms=750, urgent_queue_bytes=16_000)
 TICK_MS = 250
@@ -86,3 +88,29 @@ def test_messages_ride_together_only_if_the_controller_takes_that(is_allowed, ri
     asyncio.run(run())
     assert [len(message.riders) for message in sent] == riders
     assert [part.written_ms for message in sent for part in (message, *message.riders)] == list(range(20))
+
+
+def test_a_calm_agent_offers_nothing_and_a_troubled_one_offers_afresh(folder):
+    (folder / "token").write_text("f" * 64)
+    settings = ControllerLinkSettings(address="127.0.0.1:1", token_file=folder / "token")
+    host, uplink = Planned(), Uplink(settings, pb.Hello(), Directory([], own_port=0), lambda: None)
+    welcome = pb.Welcome(makes_plans=True, census_interval_ms=60_000)
+    welcome.MergeFrom(SLOWED)
+    uplink._cadence.adopt(welcome)
+    uplink._take(pb.ControllerMessage(welcome=welcome))
+    mail, entry = uplink._mail, host.fabric.entry(host.flows[0])
+
+    def sent_at(later_s, *, is_troubled=False):
+        """How many path maps it offers, if it offers; and whether it sends a census."""
+        entry.was_troubled = is_troubled
+        uplink.brief(host.agent, host.fabric.now_ns + later_s * 1000 * MS_NS, has_reported=True)
+        return len(mail.offers.pop().path_maps) if mail.offers else None, bool(
+            mail.census and mail.census.pop()
+        )
+
+    assert sent_at(0)[0] is None
+    assert sent_at(60, is_troubled=True) == (2, True)
+    assert [sent_at(65), sent_at(95)] == [(0, False), (None, False)]
+    assert sent_at(100, is_troubled=True) == (2, False)
+    entry.job = "new"
+    assert sent_at(105)[1]

@@ -39,7 +39,7 @@ def add_streams(
         except tuple(codes) as error:
             await context.abort(codes[type(error)], str(error))
 
-    handlers = {
+    handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
         name: grpc.stream_stream_rpc_method_handler(partial(hold, holder)) for name, holder in holders.items()
     }
     service = pb.DESCRIPTOR.services_by_name["AgentService"].full_name

@@ -45,7 +45,7 @@ async def serve(settings: ShardSettings) -> None:
     raise_descriptor_limit()
     batch_wakeups()
     shard, server = _Shard(settings), grpc.aio.server(options=_OPTIONS)
-    codes = {DecodeError: grpc.StatusCode.INVALID_ARGUMENT}
+    codes: dict[type[Exception], grpc.StatusCode] = {DecodeError: grpc.StatusCode.INVALID_ARGUMENT}
     add_streams(server, codes, Connect=shard.hold, Collect=_turn_away, Relay=_turn_away)
     await add_health(server, Tenure())
     cert, key = settings.tls_cert, settings.tls_key

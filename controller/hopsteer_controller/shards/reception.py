@@ -28,6 +28,7 @@ from hopsteer_runtime.units import MS_NS
 
 log = logging.getLogger(__name__)
 
+_ENDINGS: tuple[type[Exception], ...] = (EndStreamError, *STATUS_CODES)
 _OUTCOMES = ("ingested", "stale", "malformed", "shed")
 _LONGEST_TURN_NS = 5 * MS_NS
 _LOOK_EVERY_S = 0.1
@@ -186,7 +187,7 @@ class Reception:
                 self._grant(stream, stream.conversation)
                 if cause := await stream.ending:
                     raise cause
-        except (EndStreamError, *STATUS_CODES) as error:
+        except _ENDINGS as error:
             code = error.code if isinstance(error, EndStreamError) else STATUS_CODES[type(error)]
             self._deliveries.add(stream.number, pb.StreamEnded(code=code.value[0], details=str(error)))
         finally:
