@@ -1,14 +1,18 @@
 """A survey that files its cables in columns must keep the ones that a survey of objects does."""
 
+from dataclasses import replace
 from random import Random
 
 import numpy as np
 import pytest
 
+from hopsteer_controller.cabling import workshop
 from hopsteer_controller.cabling.ledger import NO_PORT, Crossings
+from hopsteer_controller.cabling.picture import Picture
 from hopsteer_controller.cabling.survey import Survey
 from hopsteer_controller.diagnosis.period import LinkLoad
 from hopsteer_runtime.units import SECOND_NS
+from tests.support.crossings import FABRICS, Observer, roster_of, routes_across, swapped
 
 ADDRESSES = [f"10.0.0.{number}" for number in range(12)]
 
@@ -61,3 +65,20 @@ def test_cables_are_moved_contested_and_forgotten_alike(seed):
             has_filed |= filing.has_filed
         assert kept(filing) == kept(plain)
     assert has_filed
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_leaving_out_routine_trunks_changes_no_contradiction(seed):
+    random, filed = Random(seed), FABRICS["three tiers"]
+    real = filed
+    for _ in range(2):
+        trunks = range(2 * filed.nic_count, filed.link_count, 2)
+        real = swapped(real, *random.sample(trunks if seed % 2 else range(0, 2 * filed.nic_count, 2), 2))
+    real = replace(real, link_gbps=np.where(np.arange(real.link_count) // 2 == 60, 25, real.link_gbps))
+    observer = Observer(filed, roster_of(filed))
+    whole = observer.watch(real, routes_across(real, random, 600))
+    job = workshop.Commission(filed, observer.roster, Picture())
+    lean, _ = workshop.repaint(job, observer.survey.inventory(), [])
+    assert len(whole.clashes) > 1
+    assert [clash[:4] for clash in lean["clashes"]] == observer.clashes()
+    assert (lean["wire_count"], lean["switch_names"]) == (whole.wire_count, whole.switch_names)

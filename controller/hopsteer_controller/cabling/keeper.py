@@ -232,7 +232,7 @@ class CablingKeeper:
         changes = None
         if not self._is_large(inventory.cable_count):
             self._adopt(
-                await asyncio.to_thread(self._painter.paint, inventory.cables(), roster, self.picture)
+                await asyncio.to_thread(self._painter.paint, list(inventory.cables()), roster, self.picture)
             )
         elif inventory.cable_count or not self._names or not self._names.is_whole:
             job = self._commission()._replace(roster=roster)

@@ -39,7 +39,8 @@ class Layout:
 
     def link_at(self, end: End) -> int | None:
         """By the IDs that the file states."""
-        return self._at_ports.get((self.stated[end.device], end.port)) if end.device in self.stated else None
+        is_stated = end.device in self.stated and end.port is not None
+        return self.fabric.link_at(int(end.device), end.port or 0) if is_stated else None
 
     def is_up(self, link: int) -> bool:
         if not self.fabric.is_cabled:
@@ -50,8 +51,3 @@ class Layout:
         """In a hierarchy, only their parents."""
         links = (link for node in nodes for link in self.links_from[node])
         return frozenset(self.targets[link] for link in links if self.fabric.is_cabled or self.is_up(link))
-
-    @cached_property
-    def _at_ports(self) -> dict[tuple[int, int | None], int]:
-        ports = zip(self.sources, self.fabric.link_ports.tolist(), strict=True)
-        return {port: link for link, port in enumerate(ports)}

@@ -4,7 +4,8 @@ Each end has a row, in the order of a key made of its device and port. The ledge
 up to date: a cable that meets a rival is taken out, and the survey judges between them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ NO_PORT = -1
 # Below a key's device is its port plus one; or, for a switch with no ports, this flag and the far device.
 _DEVICE_SHIFT, _PORTLESS = 34, 1 << 33
 _STRANGER = -1
+_CABLES_AT_ONCE = 4096
 _ROW = np.dtype(
     [
         ("far_key", np.int64),
@@ -129,8 +131,10 @@ class Ledger:
         idle = np.flatnonzero(last_ns < before_ns)
         return self._take(idle[last_ns[self._far(idle)] < before_ns][:limit])
 
-    def cables(self) -> list[Cable]:
-        return self._cables(np.flatnonzero(self._rows["side"] == 0))
+    def cables(self) -> Iterator[Cable]:
+        nears = np.flatnonzero(self._rows["side"] == 0)
+        for start in range(0, len(nears), _CABLES_AT_ONCE):
+            yield from self._cables(nears[start : start + _CABLES_AT_ONCE])
 
     def _take(self, at: Ints) -> list[Cable]:
         if not len(at):
@@ -192,8 +196,8 @@ class Inventory(NamedTuple):
     def cable_count(self) -> int:
         return len(self.loose) + self.ledger.cable_count
 
-    def cables(self) -> list[Cable]:
-        return self.loose + self.ledger.cables()
+    def cables(self) -> Iterator[Cable]:
+        return chain(self.loose, self.ledger.cables())
 
 
 def _keys_of(numbers: Ints, ports: Ints, is_nic: NDArray[np.bool_]) -> Ints:

@@ -1,7 +1,8 @@
 """The survey in the store, so that a restart relabels no cluster."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import islice
 
 from hopsteer_controller.cabling.cables import Cable, End
 from hopsteer_controller.cabling.picture import Picture
@@ -26,12 +27,13 @@ class _Sheet:
     domain_names: list[str]
 
 
-def changes_for(cables: Sequence[Cable], picture: Picture, earlier_keys: Iterable[str]) -> list[Change]:
+def changes_for(cables: Iterable[Cable], picture: Picture, earlier_keys: Iterable[str]) -> list[Change]:
     """They replace all that was stored."""
     sheets: dict[str, Document | None] = dict.fromkeys(earlier_keys)
-    for start in range(0, len(cables), CABLES_PER_SHEET):
-        rows = [_row(cable, picture) for cable in cables[start : start + CABLES_PER_SHEET]]
+    start, unwritten = 0, iter(cables)
+    while rows := [_row(cable, picture) for cable in islice(unwritten, CABLES_PER_SHEET)]:
         sheets[f"{start:07d}"] = documents.packed(_Sheet(rows, [] if start else sorted(picture.domain_names)))
+        start += len(rows)
     return [Change(TABLE, key, document) for key, document in sheets.items()]
 
 

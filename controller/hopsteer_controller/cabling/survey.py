@@ -4,7 +4,7 @@ An idle cable sends no telemetry, so only months of silence remove one. Otherwis
 one of its ends: the newcomer must last, while the old one is seen no more.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from hopsteer_controller.cabling.cables import CONFIRMING_NS, CONFIRMING_PERIODS, Cable, End
 from hopsteer_controller.cabling.ledger import Crossings, Inventory, Ledger
@@ -59,6 +59,13 @@ class Survey:
         self.revision += 1
         for cable in inventory.loose:
             self._stand(cable)
+
+    def restore_filed(self, cables: Sequence[Cable]) -> None:
+        """It may be called for one part of them after another."""
+        self._unfile(self._ledger.take_at([cable.ends for cable in cables]))
+        for cable in cables:
+            self._stand(cable)
+        self.file(cables)
 
     def live(self, cables: Iterable[Cable]) -> dict[tuple[End, End], Cable]:
         """The survey's own in place of these copies, so that their times stay up to date."""

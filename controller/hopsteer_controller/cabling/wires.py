@@ -39,8 +39,13 @@ class Wire(NamedTuple):
 
 def wires_of(cables: Sequence[Cable], hosts: Mapping[str, str]) -> list[Wire]:
     """`hosts` has each known address's. The NICs' wires come first, and the order owes nothing to time."""
-    ported = {(c.ends[0].device, c.ends[1].device) for c in cables if c.ends[1].port is not None}
-    cables = [c for c in cables if c.ends[1].port is not None or (c.ends[0][0], c.ends[1][0]) not in ported]
+    if portless := {(c.ends[0].device, c.ends[1].device) for c in cables if c.ends[1].port is None}:
+        ported = portless.intersection(
+            (c.ends[0][0], c.ends[1][0]) for c in cables if c.ends[1].port is not None
+        )
+        cables = [
+            c for c in cables if c.ends[1].port is not None or (c.ends[0][0], c.ends[1][0]) not in ported
+        ]
     wires = _nic_wires((cable for cable in cables if cable.ends[0].is_nic), hosts)
     trunks = [cable for cable in cables if not cable.ends[0].is_nic and cable.contested_ns is None]
     heights = _heights({wire.far.device for wire in wires}, trunks)

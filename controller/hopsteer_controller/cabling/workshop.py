@@ -9,7 +9,7 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
@@ -52,30 +52,69 @@ Repainted = dict[str, Any]
 
 def repaint(job: Commission, inventory: Inventory, keys: Sequence[str]) -> tuple[Repainted, list[Change]]:
     """With the changes that store it in place of those keys."""
-    picture = _paint(job, cables := inventory.cables())
-    return _differences(picture, job.last), stored.changes_for(cables, picture, keys)
+    picture = _paint(job, inventory)
+    return _differences(picture, job.last), stored.changes_for(inventory.cables(), picture, keys)
 
 
 def restore(job: Commission, sheets: list[tuple[str, Document]]) -> tuple[Repainted, Inventory]:
-    cables, owners, domain_names = stored.read(sheets)
-    picture = _paint(job._replace(last=replace(job.last, owners=owners, domain_names=domain_names)), cables)
-    differences, survey = _differences(picture, job.last), Survey(owners.get)
-    del picture
-    survey.restore(survey.inventory()._replace(loose=cables))
-    survey.file(cables)
-    return differences, survey.inventory()
+    owners: dict[str, str] = {}
+    survey, domain_names = Survey(owners.get), set[str]()
+    for sheet in sheets:
+        cables, some_owners, some_names = stored.read([sheet])
+        owners |= some_owners
+        domain_names |= some_names
+        survey.restore_filed(cables)
+    last, inventory = replace(job.last, owners=owners, domain_names=domain_names), survey.inventory()
+    # Painting would spoil the loose cables, which go back to the controller.
+    picture = _paint(job._replace(last=last), inventory._replace(loose=list(map(replace, inventory.loose))))
+    return _differences(picture, job.last), inventory
 
 
 def as_file(job: Commission, inventory: Inventory) -> str | None:
-    return _paint(job, inventory.cables()).as_file()
+    names = LinkNames(job.fabric) if job.fabric else None
+    return Painter(names).paint(_lean(inventory.cables()), job.roster, job.last).as_file()
 
 
-def _paint(job: Commission, cables: Sequence[Cable]) -> Picture:
-    return Painter(LinkNames(job.fabric) if job.fabric else None).paint(cables, job.roster, job.last)
+def _paint(job: Commission, inventory: Inventory) -> Picture:
+    names, cables = LinkNames(job.fabric) if job.fabric else None, inventory.cables()
+    kept = _lean(_less_routine(cables, names.fabric) if names and names.has_ids else cables)
+    picture = Painter(names).paint(kept, job.roster, job.last)
+    return replace(picture, wires=(), wire_count=picture.wire_count + inventory.cable_count - len(kept))
+
+
+def _less_routine(cables: Iterable[Cable], fabric: Fabric) -> Iterator[Cable]:
+    """Leaves out the trunks that are just as the file has them, but for one to each switch from each tier."""
+    kept: set[tuple[int, int]] = set()
+    for cable in cables:
+        near, far = (
+            None if end.is_nic or end.port is None else fabric.link_at(int(end.device), end.port)
+            for end in cable.ends
+        )
+        if near is None or far != near ^ 1 or cable.contested_ns is not None:
+            yield cable
+            continue
+        nodes = fabric.link_sources[[near, near ^ 1]].tolist()
+        sides = {(nodes[side], int(fabric.tiers[nodes[1 - side]])) for side in (0, 1)}
+        built_bps = float(fabric.link_gbps[near]) * 1e9
+        # A speed that the file lacks is NaN, and differs from none.
+        if not kept >= sides or any(abs(bps - built_bps) >= 1 for bps in cable.speeds_bps if bps):
+            kept |= sides
+            yield cable
+
+
+def _lean(cables: Iterable[Cable]) -> list[Cable]:
+    """Painting changes no cable, so they can share their lists."""
+    lists: dict[object, Any] = {}
+    lean = []
+    for cable in cables:
+        cable.speeds_bps = lists.setdefault(tuple(cable.speeds_bps), cable.speeds_bps)
+        cable.spellings = lists.setdefault((), [])
+        lean.append(cable)
+    return lean
 
 
 def _differences(picture: Picture, last: Picture) -> Repainted:
-    picture = replace(picture, wires=(), clashes=list(map(_brief, picture.clashes)))
+    picture = replace(picture, clashes=list(map(_brief, picture.clashes)))
     values = ((field.name, getattr(picture, field.name)) for field in fields(Picture))
     return {name: value for name, value in values if value is not getattr(last, name)}
 
