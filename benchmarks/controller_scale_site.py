@@ -18,7 +18,6 @@ import httpx
 from hopsteer_proto.transport import REPORTS_PER_RECEIPT, SERVER_OPTIONS
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.descriptors import raise_descriptor_limit
-from hopsteer_runtime.tls_files import tls_context
 from hopsteer_sim.processes import Processes
 from hopsteer_topology import Fabric, format_topology
 
@@ -103,7 +102,7 @@ class Site:
 
 
 def rest_client(url: str, token: str, ca_file: Path | None) -> httpx.Client:
-    verify: ssl.SSLContext | bool = tls_context(is_server=False, ca_file=ca_file) if ca_file else False
+    verify = ssl.create_default_context(cafile=ca_file) if ca_file else False
     headers = {"Authorization": f"Bearer {token}"}
     return httpx.Client(
         base_url=f"{url}/api/v1", headers=headers, verify=verify, timeout=120, trust_env=False

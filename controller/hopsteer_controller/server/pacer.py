@@ -22,6 +22,7 @@ _LOOK_EVERY_NS = 100 * MS_NS
 # As long as an agent runs an errand for.
 _HURRY_FOR_NS = 10 * SECOND_NS
 _MAX_HURRIED = 256
+_AWAITED_FOR_NS = 30 * SECOND_NS
 _SPARE_DESCRIPTORS = 128
 
 
@@ -54,6 +55,7 @@ class Pacer:
         self._routine = self._hurried = pb.ControllerMessage(welcome=self._base)
         self._told: tuple[int, int] | None = None
         self._hurried_until_ns: dict[str, int] = {}
+        self._awaiting_until_ns = state.clock_ns() + _AWAITED_FOR_NS
         self._task: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
@@ -95,11 +97,14 @@ class Pacer:
 
     def _adjust(self) -> None:
         state, pace = self._state, self._state.pace
-        pace.adjust(len(state.downlinks), state.clock_ns())
+        # Agents that are known from before a restart are about to return.
+        awaited = len(state.rulebook.agent_names()) if state.clock_ns() < self._awaiting_until_ns else 0
+        count = max(len(state.downlinks), awaited)
+        pace.adjust(count, state.clock_ns())
         if self._told == (pace.interval_ns, pace.urgent_gap_ns):
             return
         if self._told:
-            agents = count_of(len(state.downlinks), "agent")
+            agents = count_of(count, "agent")
             log.info("with %s, routine reports come every %s", agents, format_duration(pace.interval_ns))
         self._told = pace.interval_ns, pace.urgent_gap_ns
         self._routine, self._hurried = self._compose(pace.interval_ns), self._compose(pace.quickest_ns)
