@@ -177,7 +177,7 @@ class LinkNames:
 
     @cached_property
     def _switch_ids(self) -> list[int | None]:
-        return [None] * self.fabric.nic_count + self.fabric.switch_ids.tolist()
+        return [*[None] * self.fabric.nic_count, *self.fabric.switch_ids.tolist()]
 
     @cached_property
     def _device_names(self) -> list[str]:

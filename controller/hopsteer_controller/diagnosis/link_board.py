@@ -35,6 +35,7 @@ class LinkBoard:
         self._links, self._columns = links, links.columns
         self.board = Board(links.columns)
         self.healths = HealthTable(links.columns, self.board)
+        self.health_of = self.board.health_of
         self.listing = LinkList(links, self.board)
 
     def advance(
@@ -78,9 +79,6 @@ class LinkBoard:
         """Those that have ever had a health, in the order of their first, from this place on."""
         return [self._columns.links[row] for row in self.board.judged[start:]]
 
-    def health_of(self, link: Link) -> Health:
-        return HEALTHS[self.board.health_of(link)]
-
     def survey_nics(self) -> NicSurvey | None:
         """`None` for a fleet small enough to be looked at link by link, or with too much trouble."""
         if not self._links.is_partial:
@@ -118,10 +116,8 @@ class LinkBoard:
         elif health in _NO_FAULT and age_ns > self.healths.unknown_after_ns:
             health, reason = Health.UNKNOWN, f"no telemetry for {format_duration(age_ns)}"
         shown = _figures_of(entry.load) if entry else figures if seen_ns else _NO_FIGURES
-        if names and figures.stated is not None:
-            name, built_bps = names.name_at(figures.stated), figures.built_bps
-        else:
-            name, built_bps = self._links.named(link), names and names.speed_bps(link)
+        name = names and (names.of(link) if figures.stated is None else names.name_at(figures.stated))
+        built_bps = names.speed_bps(link) if names and figures.stated is None else figures.built_bps
         return LinkStatus(
             link=link,
             name=name,

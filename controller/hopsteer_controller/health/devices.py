@@ -1,6 +1,6 @@
 """Finds the links, agent and paths of a host or switch: in the topology, or else in what agents report."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache, cached_property
 
 from hopsteer_controller.access.titles import HostNames
@@ -64,10 +64,17 @@ class Devices:
 
     def links_of(self, device: str) -> Sequence[Link]:
         """Those into and out of a host or switch, in `link_order`."""
+        return sorted(self._links_of(device), key=link_order)
+
+    def healths_of(self, device: str) -> dict[Link, Health]:
+        """Those of the same links, in no order."""
+        links = self._links_of(device)
+        return dict(zip(links, map(self._diagnoser.health_of, links), strict=True))
+
+    def _links_of(self, device: str) -> Collection[Link]:
         names, cabled = self._names, self._cabled_to(device)
         if names and names.is_whole and cabled:
-            as_seen = list(map(self._as_seen, cabled) if self._aliases else cabled)
-            return as_seen if as_seen == list(cabled) else sorted(as_seen, key=link_order)
+            return [self._as_seen(link) if link in self._aliases else link for link in cabled]
         links = {link for nic in self._addresses(device) for link in self._diagnoser.links_of_nic(nic)}
         if not (cabled or links) and (switch_id := switch_id_in(device)) is not None:
             links.update(self._diagnoser.links_of_switch(switch_id))
@@ -78,7 +85,7 @@ class Devices:
                 self._as_seen(k) for k, at in cabled.items() if not (tied and at in names.ties.covered)
             )
             links.update(tied)
-        return sorted(links, key=link_order)
+        return links
 
     def paths(self, source: str, target: str) -> PathGraph:
         """Each end is a host, an address or HOST/NIC. Raises ValueError if there are too many."""
@@ -116,22 +123,19 @@ class Devices:
         return [other for other in tied if other != link and names.ties.exact.get(other) == index]
 
     def _cabled_to(self, device: str) -> dict[Link, int]:
-        """As the file writes them, in `link_order`, with their numbers."""
+        """As the file writes them, with their numbers."""
         if device not in self._cabled and self._names and (nodes := self._names.fabric.nodes_named(device)):
             leaving = [link for node in nodes for link in self._names.fabric.links_from(node).tolist()]
-            links = {self._link_at(link ^ way): link ^ way for link in leaving for way in (0, 1)}
-            self._cabled[device] = {link: links[link] for link in sorted(links, key=link_order)}
+            self._cabled[device] = {self._link_at(at ^ way): at ^ way for at in leaving for way in (0, 1)}
         return self._cabled.get(device, {})
 
     def _link_at(self, index: int) -> Link:
         assert self._names
         link = self._diagnoser.written_link_at(index) or self._names.written_link_at(index)
         fabric, source = self._names.fabric, self._names.source_at(index)
-        has_addresses = source < fabric.nic_count and bool(fabric.nic_addresses[source])
-        if has_addresses and self._names.is_whole and len(fabric.nic_addresses[source]) == 1:
-            return link
-        if has_addresses and nic_end(link) and (aliases := self.aliases_of(link)):
-            self._aliases[link] = aliases
+        others = fabric.nic_addresses[source][1:] if source < fabric.nic_count else ()
+        if others and (end := nic_end(link)):
+            self._aliases[link] = [nic_link(address, end.switch_id) for address in others]
         return link
 
     def _as_seen(self, link: Link) -> Link:

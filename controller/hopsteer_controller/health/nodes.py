@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Set
 
 from hopsteer_controller.diagnosis.diagnoser import UNKNOWN_AFTER_NS
+from hopsteer_controller.diagnosis.wording import link_order
 from hopsteer_controller.health.grades import GRADES, Grade, describe, tally
 from hopsteer_proto.health import NodeStatus
 from hopsteer_proto.records import AgentStatus, Health, LinkStatus
@@ -42,7 +43,7 @@ def node_status(
         idle = healths.count(Health.UNKNOWN)
         reason = f"no telemetry lately on {idle} of its {len(links)} links" if idle else ""
     else:
-        worst = status_of(max(links, key=lambda link: GRADES[links[link]]))
+        worst = status_of(min((link for link in links if links[link] is health), key=link_order))
         reason = describe(worst)
     return NodeStatus(
         node=node,

@@ -87,14 +87,13 @@ class Hosts:
     def health(self, host: str) -> Health:
         if self._sifted and host not in self._sifted[1]:
             return Health.HEALTHY if host in self._sifted[0] else Health.UNKNOWN
-        healths = set(map(self._state.diagnoser.health_of, self._state.devices.links_of(host)))
-        return node_health(healths, self._agent(host))
+        return node_health(self._state.devices.healths_of(host).values(), self._agent(host))
 
     def status(self, host: str) -> NodeStatus:
         state = self._state
         return node_status(
             host,
-            {link: state.diagnoser.health_of(link) for link in state.devices.links_of(host)},
+            state.devices.healths_of(host),
             self._agent(host),
             isolation_reason=self.isolations.get(host),
             isolated_links=self._isolated_links,

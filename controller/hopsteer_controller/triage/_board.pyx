@@ -11,9 +11,12 @@ from hopsteer_controller.triage._records cimport *
 
 import array
 
+from hopsteer_controller.triage.kinds import HEALTHS
+
 # Why a link is listed.
 JUDGED, WRITTEN, TIED = 1, 2, 4
 
+cdef tuple BY_CODE = HEALTHS
 cdef array.array NO_ROWS = array.array("i")
 cdef int64_t SWAMPED_SLACK_NS = 2_000_000_000
 
@@ -43,9 +46,9 @@ cdef class Board:
         """By code. That of the unknown means nothing."""
         return list(self.health_counts)
 
-    def health_of(self, link):
+    cpdef object health_of(self, link):
         cdef int32_t row = self.columns.row_of(link)
-        return UNKNOWN if row < 0 else self.columns.health_codes[row]
+        return BY_CODE[UNKNOWN if row < 0 else self.columns.health_codes[row]]
 
     def state_at(self, Py_ssize_t row):
         cdef LinkRow* link = self.columns.checked(row)
