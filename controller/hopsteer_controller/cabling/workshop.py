@@ -32,6 +32,7 @@ _Result = TypeVar("_Result")
 _COMMAND = (sys.executable, "-P", "-c", f"from {__name__} import main; main()")
 # Where cores are short, reports, queries and plans come first.
 _NICENESS = 10
+_SAME_SPEED = 0.001
 
 
 class WorkshopError(Exception):
@@ -97,7 +98,9 @@ def _less_routine(cables: Iterable[Cable], fabric: Fabric) -> Iterator[Cable]:
         sides = {(nodes[side], int(fabric.tiers[nodes[1 - side]])) for side in (0, 1)}
         built_bps = float(fabric.link_gbps[near]) * 1e9
         # A speed that the file lacks is NaN, and differs from none.
-        if not kept >= sides or any(abs(bps - built_bps) >= 1 for bps in cable.speeds_bps if bps):
+        if not kept >= sides or any(
+            abs(bps / built_bps - 1) > _SAME_SPEED for bps in cable.speeds_bps if bps
+        ):
             kept |= sides
             yield cable
 
