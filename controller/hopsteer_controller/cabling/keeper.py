@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from hopsteer_controller.cabling import stored, workshop
+from hopsteer_controller.cabling.cables import CONFIRMING_PERIODS
 from hopsteer_controller.cabling.contradictions import Clash
 from hopsteer_controller.cabling.crossings import crossings_in
 from hopsteer_controller.cabling.ledger import Inventory
@@ -34,7 +35,8 @@ _LISTED_FOR_NS = 86_400 * SECOND_NS
 _MAX_LOGGED = 10
 # A fabric with more cables than this is painted in another process.
 _LARGE = 4096
-# That takes seconds, so it waits for a pass that changes nothing, but not for ever.
+_LARGE_REST_NS = 20 * SECOND_NS
+# That takes seconds, so it waits for passes that change nothing, but not for ever.
 _SETTLES_WITHIN_NS = 60 * SECOND_NS
 _ROWS_PER_STEP = 1024
 # A pass over the columns that finds nothing new is followed by a rest of some fifty times its work.
@@ -55,7 +57,7 @@ class CablingKeeper:
         self._painter = Painter(state.names)
         self._painted: tuple[int, Roster] = (0, {})
         self._due_ns = self._save_due_ns = self._shed = 0
-        self._passed_ns = self._pass_due_ns = self._settled_ns = 0
+        self._passed_ns = self._pass_due_ns = self._settled_ns = self._quiet_passes = 0
         self._stored_keys: list[str] = []
         self._passing: asyncio.Task[None] | None = None
         self._restoring: asyncio.Task[None] | None = None
@@ -143,7 +145,8 @@ class CablingKeeper:
             self._painted, self._save_due_ns, self._settled_ns = wanted, now_ns + _SAVE_EVERY_NS, now_ns
             is_tying = self._names and not self._names.is_whole
             rest_ns = count * (_REST_NS_PER_TIED_CABLE if is_tying else _REST_NS_PER_CABLE)
-            self._due_ns = now_ns + max(_REST_NS, rest_ns)
+            least_ns = _LARGE_REST_NS if count and self._is_large(count) else _REST_NS
+            self._due_ns = now_ns + max(least_ns, rest_ns)
             self._painting = asyncio.create_task(self._repaint(self.survey.inventory(), wanted[1]))
         if last:
             last.result()  # so that a bug is logged as this part's
@@ -187,7 +190,9 @@ class CablingKeeper:
                 yield
 
         await run_in_turns(steps())
-        is_settled = self.survey.revision == revision
+        # The pass that confirms a cable comes after one that has no news of it.
+        self._quiet_passes = (self._quiet_passes + 1) * (self.survey.revision == revision)
+        is_settled = self._quiet_passes >= CONFIRMING_PERIODS - 1
         rest_ns = max(self._state.pace.interval_ns, len(columns) * _REST_NS_PER_ROW * is_settled)
         self._pass_due_ns = self._state.clock_ns() + max(_REST_NS, rest_ns)
         if is_settled:
