@@ -15,9 +15,9 @@ from tests.support import needs
 from tests.support.daemons import Controller, operate
 from tests.support.manual import PAGES, calls, shell_blocks
 
-# These need root, a scheduler or agents, or take many seconds. Each has tests of its own.
+# These need root, etcd, a scheduler or agents, or take many seconds. Each has tests of its own.
 ONLY_PARSED = {"agent status", "collector status", "demo", "kubernetes", "lab", "run", "slurm"}
-ONLY_PARSED |= {"canary add", "sim compare", "sim export", "topology live"}
+ONLY_PARSED |= {"canary add", "move-state", "sim compare", "sim export", "topology live"}
 # These name other machines or a service, or never end.
 ONLY_PARSED_WITH = re.compile(
     r"--(controller|credentials|etcd|forget|local|state-dir|watch)\b|[$~]| /| -( |$)"
