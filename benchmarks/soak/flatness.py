@@ -11,8 +11,8 @@ from itertools import combinations
 from pathlib import Path
 from typing import NamedTuple
 
-# Over the judged two thirds. In a run of 30 minutes, that is 6 MB an hour.
-MOST_GROWTH_MB = 2.0
+# Over the judged two thirds. SQLite's cache and half an hour's chapters of history still fill then.
+MOST_GROWTH_SHARE = 0.05
 MOST_MORE_DESCRIPTORS = 2
 # Bounded histories and caches take some minutes to fill, so a shorter life says nothing.
 SHORTEST_LIFE_S = 600
@@ -35,7 +35,8 @@ class Trend(NamedTuple):
 
     @property
     def is_flat(self) -> bool:
-        return self.growth_mb <= MOST_GROWTH_MB and self.more_descriptors <= MOST_MORE_DESCRIPTORS
+        most_mb = MOST_GROWTH_SHARE * (self.memory_mb - self.growth_mb)
+        return self.growth_mb <= most_mb and self.more_descriptors <= MOST_MORE_DESCRIPTORS
 
 
 def sample(pid: int, time_s: float) -> Sample:

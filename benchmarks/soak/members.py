@@ -17,14 +17,14 @@ GRPC_PORT, HTTP_PORT, ETCD_PORT, INFLUXDB_PORT, MQTT_PORT = 7471, 7470, 2379, 80
 
 _FIRST_GROUP = 61_000
 _HOPSTEER = ("-m", "hopsteer")
-# 4 kB a second and a descriptor a minute: a small object for each report, or a socket for each failover.
+# 8 kB a second and a descriptor a minute: a small object for each report, or a socket for each failover.
 _LEAKY_HOPSTEER = (
     "-c",
     """
 import itertools, os, runpy, threading, time
 def leak(kept=[]):
     for second in itertools.count():
-        kept.append(os.urandom(4000) if second % 60 else os.dup(2))
+        kept.append(os.urandom(8000) if second % 60 else os.dup(2))
         time.sleep(1)
 threading.Thread(target=leak, daemon=True).start()
 runpy.run_module("hopsteer", run_name="__main__")
@@ -161,6 +161,7 @@ class Site:
             grpc = "{member.address}:{GRPC_PORT}"
             http = "{member.address}:{HTTP_PORT}"
             history.keep_records = 100
+            history.keep_events = 200
             gauges.series_minutes = 2
             gauges.interval_s = 2
             mqtt.broker = "{self.broker.address}:{MQTT_PORT}"

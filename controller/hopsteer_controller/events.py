@@ -27,6 +27,10 @@ _KINDS = {
 _EVENTS_PER_TURN = 32
 
 
+def kept_at_most(events: int) -> dict[EventKind, int]:
+    return {kind: min(kept, events) for kind, kept in KEPT.items()}
+
+
 class _Entry(NamedTuple):
     sequence: int
     time_ns: int

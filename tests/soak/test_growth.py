@@ -12,6 +12,8 @@ from hopsteer_agent.report_stream import ReportStream
 from hopsteer_agent.settings import ControllerLinkSettings
 from hopsteer_controller.diagnosis.path_memory import PathMemory
 from hopsteer_controller.diagnosis.period import Sighting
+from hopsteer_controller.events import KEPT, kept_at_most
+from hopsteer_controller.history.settings import HistorySettings
 from hopsteer_proto.v1.controller_pb2 import Hello
 from hopsteer_runtime.backoff import Backoff
 from hopsteer_runtime.daemon import sweep_cycles
@@ -36,6 +38,11 @@ def test_the_ports_of_ended_queue_pairs_are_forgotten_and_a_lasting_ones_is_not(
     assert max(sizes) == sizes[-1] == (63, 361)
     (rehash,) = memory.add([sighting(7, 49_999, 2, 3 * 3600)])
     assert rehash.qp.dest_qp == 7
+
+
+def test_keep_events_bounds_every_kind_and_raises_none():
+    assert kept_at_most(HistorySettings().keep_events) == KEPT
+    assert list(kept_at_most(200).values()) == [200, 200, 200, 100]
 
 
 @pytest.mark.parametrize("controllers", [1, 2])

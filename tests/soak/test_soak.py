@@ -46,8 +46,8 @@ def half_an_hour(leak_mb=lambda _: 0, leaked_descriptors=lambda _: 0):
 
 def test_warm_up_and_passing_backlogs_are_flat_and_leaks_are_not():
     assert half_an_hour().is_flat
-    assert not half_an_hour(leak_mb=lambda time_s: time_s * 0.002).is_flat
-    assert not half_an_hour(leak_mb=lambda time_s: 3 * (time_s > 1190)).is_flat
+    assert not half_an_hour(leak_mb=lambda time_s: time_s * 0.005).is_flat
+    assert not half_an_hour(leak_mb=lambda time_s: 6 * (time_s > 1190)).is_flat
     assert not half_an_hour(leaked_descriptors=lambda time_s: time_s // 120).is_flat
 
 

@@ -8,7 +8,7 @@ from hopsteer_controller.access.keeper import AccessKeeper
 from hopsteer_controller.cabling.keeper import CablingKeeper
 from hopsteer_controller.collectors import Collectors
 from hopsteer_controller.diagnosis.diagnoser import Diagnoser
-from hopsteer_controller.events import Events
+from hopsteer_controller.events import Events, kept_at_most
 from hopsteer_controller.fleet import Fleet
 from hopsteer_controller.gauges.keeper import Gauges
 from hopsteer_controller.health.devices import Devices
@@ -68,7 +68,7 @@ class State:
         self._epoch_ns = time.time_ns() - time.monotonic_ns()
         self.settings = settings
         self.names = names
-        self.events = Events(self.clock_ns)
+        self.events = Events(self.clock_ns, kept_at_most(settings.history.keep_events))
         self.gate = Gate(settings.state_dir)
         self.fleet = Fleet()
         self.pace = Pace(settings.period_ms)
