@@ -21,6 +21,7 @@ _SIZED_AGENTS = 262_144 // NICS
 _COLUMNS = {
     "Reports sent": "reports_sent",
     "Ingested": "reports_ingested",
+    "Shed while connecting": "reports_shed_while_connecting",
     "Cores": "controller_cores",
     "Peak MB": "controller_rss_mb",
     "Query p50, ms": "query_p50_ms",
