@@ -2,7 +2,7 @@
 
 The first third of a run is warm-up. Memory's slope over the rest is the median of the slopes between all
 pairs of samples (Theil and Sen), which a passing backlog does not move. Descriptors rise and fall with
-connections, so their floor is compared: the fewest in the last third against the fewest in the middle one.
+connections, so the median of the last third is compared with that of the middle one.
 """
 
 import statistics
@@ -57,11 +57,11 @@ def trend(samples: Sequence[Sample]) -> Trend:
     )
     # A slope misses one late step, and floors miss nothing that lasts.
     step_mb = min(s.memory_mb for s in last) - min(s.memory_mb for s in middle)
-    floor = min(s.descriptors for s in last)
+    descriptors = statistics.median_low(s.descriptors for s in last)
     return Trend(
         lived_s=round(samples[-1].time_s - samples[0].time_s),
         memory_mb=round(samples[-1].memory_mb, 1),
         growth_mb=round(max(slope * (judged[-1].time_s - judged[0].time_s), step_mb), 2),
-        descriptors=floor,
-        more_descriptors=floor - min(s.descriptors for s in middle),
+        descriptors=descriptors,
+        more_descriptors=descriptors - statistics.median_low(s.descriptors for s in middle),
     )
