@@ -79,7 +79,9 @@ class SilentLossTracker:
         if self._remember_ns is None:
             self._unjudged_ns = now_ns
             return
+        yield
         self.evidence.forget(before_ns=now_ns - self._remember_ns, clean_before_ns=now_ns - _CLEAN_MEMORY_NS)
+        yield
         yield from self._judge(now_ns, evidence_since_ns=now_ns - self._remember_ns)
         self._clear_repaired(deliveries)
 
