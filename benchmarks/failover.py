@@ -34,6 +34,7 @@ TARGET_S = 10
 
 _PATIENCE_S = 60
 _WITNESS_TIMEOUT_S = 1
+_NOT_AN_OUTCOME = {"declined", "requested", "applied", "seen"}
 
 
 class Site:
@@ -129,10 +130,13 @@ class Fleet:
     def _steer_off_loss(self) -> float:
         """Makes the QP's path lossy, and returns when its socket has another port."""
         rig = self.rig
+        log = rig.agent.folder / "moves.jsonl"
+        logged = log.read_text().count("\n") if log.exists() else 0
         rig.bad_port, rig.good_port = rig.sender.port, free_port(socket.SOCK_DGRAM)
         eventually(lambda: rig.feed() is None or rig.sender.port != rig.bad_port, _PATIENCE_S)
         moved_s = time.monotonic()
-        eventually(lambda: rig.feed()[-1]["stage"] not in ("requested", "applied", "seen"))
+        # The next trial's loss must not be taken for this move's outcome.
+        eventually(lambda: {line["stage"] for line in rig.feed()[logged:]} - _NOT_AN_OUTCOME)
         return moved_s
 
 

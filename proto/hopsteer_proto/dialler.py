@@ -52,7 +52,8 @@ class Dialler:
 
 
 async def why_ended(call: grpc.aio.StreamStreamCall[Any, Any]) -> str:
-    if not call.done():
+    # gRPC puts that in place of the real status when a write meets a call that has just ended.
+    if not call.done() or await call.details() == "Internal error from Core":
         return "the stream broke"
     if await call.code() is grpc.StatusCode.UNIMPLEMENTED:
         return "it is of a release that does not take this stream; upgrade it"
