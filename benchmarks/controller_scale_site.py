@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import grpc
 import httpx
 
-from hopsteer_proto.transport import REPORTS_PER_RECEIPT, SERVER_OPTIONS
+from hopsteer_proto.transport import SERVER_OPTIONS, SLOWED_REPORTS_PER_RECEIPT
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.descriptors import raise_descriptor_limit
 from hopsteer_sim.processes import Processes
@@ -113,7 +113,7 @@ async def _only_parse(messages: AsyncIterator[pb.AgentMessage], context: Any) ->
     """It acknowledges as the controller does."""
     await context.write(pb.ControllerMessage(welcome={"takes_riders": True, "census_interval_ms": 60_000}))
     async for message in messages:
-        if message.HasField("report") and not message.report.sequence % REPORTS_PER_RECEIPT:
+        if message.HasField("report") and not message.report.sequence % SLOWED_REPORTS_PER_RECEIPT:
             await context.write(pb.ControllerMessage(receipt={"sequence": message.report.sequence}))
 
 

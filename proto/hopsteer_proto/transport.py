@@ -11,7 +11,7 @@ from hopsteer_runtime.tls_files import read_authorities, read_pair
 
 MAX_RIDERS = 16
 # A reply costs the server about as much as the report did, so receipts are occasional.
-REPORTS_PER_RECEIPT = 4
+REPORTS_PER_RECEIPT, SLOWED_REPORTS_PER_RECEIPT = 4, 16
 
 _KEEPALIVE_OPTIONS = [
     ("grpc.keepalive_time_ms", 10_000),

@@ -12,7 +12,7 @@ from hopsteer_controller.server.state import State
 from hopsteer_proto.columns import MalformedReportError, to_columns
 from hopsteer_proto.plan_messages import orders_from_message
 from hopsteer_proto.plans import MAX_MOVES_PER_MESSAGE
-from hopsteer_proto.transport import REPORTS_PER_RECEIPT
+from hopsteer_proto.transport import REPORTS_PER_RECEIPT, SLOWED_REPORTS_PER_RECEIPT
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import MS_NS
 from hopsteer_telemetry import QpKey
@@ -39,7 +39,8 @@ class AgentMessages:
             self._pass_on(member, kind, message)
         except MalformedReportError as error:
             _count(member, "malformed", 1, f"sent a malformed {kind}, and more will only be counted: {error}")
-        if kind != "report" or message.report.sequence % REPORTS_PER_RECEIPT:
+        every = SLOWED_REPORTS_PER_RECEIPT if self._state.pace.is_slowed else REPORTS_PER_RECEIPT
+        if kind != "report" or message.report.sequence % every:
             return None
         return pb.ControllerMessage(receipt=pb.Receipt(sequence=message.report.sequence))
 

@@ -14,7 +14,7 @@ from hopsteer_controller.server.downlinks import Downlink, Turnstile
 from hopsteer_controller.server.rationing import is_shed, keep_to_share
 from hopsteer_controller.server.streams import Context, EndStreamError
 from hopsteer_controller.shards.reducer import Reducer, is_reducible
-from hopsteer_proto.transport import MAX_RIDERS, REPORTS_PER_RECEIPT
+from hopsteer_proto.transport import MAX_RIDERS, REPORTS_PER_RECEIPT, SLOWED_REPORTS_PER_RECEIPT
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.daemon import run_together
 from hopsteer_runtime.units import MS_NS, SECOND_NS
@@ -99,7 +99,9 @@ class Relay:
 
     def _reduce(self, agent: _Agent, message: pb.AgentMessage) -> pb.ReportReduced:
         member, report = agent.member, message.report
-        if not report.sequence % REPORTS_PER_RECEIPT:
+        if not report.sequence % (
+            SLOWED_REPORTS_PER_RECEIPT if self._welcome.pace_ms else REPORTS_PER_RECEIPT
+        ):
             agent.downlink.push(pb.ControllerMessage(receipt=pb.Receipt(sequence=report.sequence)))
         if not member.is_new_report(report.sequence):
             return pb.ReportReduced(sequence=report.sequence, outcome="repeated")
