@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
-from hopsteer_controller.diagnosis.diagnoser import UNKNOWN_AFTER_NS
 from hopsteer_controller.explain import coverage
 from hopsteer_controller.explain import window as windows
 from hopsteer_controller.explain.selection import About
@@ -192,7 +191,9 @@ async def _of_device(
     window = asked or Window(now_ns - windows.LATELY_NS, now_ns)
     is_now, agent = window.until_ns >= now_ns, history.agent_of(about.name)
     statuses = state.diagnoser.link_statuses(links, now_ns) if is_now else []
-    seen = sum(not status.is_unseen and status.age_ns <= UNKNOWN_AFTER_NS for status in statuses)
+    seen = sum(
+        not status.is_unseen and status.age_ns <= state.diagnoser.unknown_after_ns for status in statuses
+    )
     moves: list[Move] = []
     async for batch in in_turns(list(state.moves.all())):
         moves += (m for m in batch if (m.host == agent if about.kind == "host" else _leaves(m, own)))
