@@ -7,8 +7,12 @@ and must be found. With no --agents it prints every table, in about a quarter of
 import argparse
 import gc
 import json
+import os
 import sys
 from dataclasses import replace
+
+# gRPC's handlers can crash a child between fork and exec. It reads this as it loads.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 from controller_scale_agents import Agents
 from controller_scale_load import NICS, Load

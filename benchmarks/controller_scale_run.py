@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,14 @@ def _time_queries(
 class _Run:
     def __init__(self, load: Load, agents: Agents, site: Site, options: Options) -> None:
         self._load, self._agents, self._site, self._options = load, agents, site, options
+        self._peak_mb = 0.0
+
+    async def _watch_memory(self) -> None:
+        """A child's peak is lost when it ends."""
+        while True:
+            with suppress(OSError):  # it is being restarted
+                self._peak_mb = max(self._peak_mb, use_of(self._site.pids["controller"]).peak_mb)
+            await asyncio.sleep(1)
 
     async def figures(self) -> Figures:
         site, options = self._site, self._options
@@ -87,6 +96,7 @@ class _Run:
         running = self._running = asyncio.create_task(
             self._agents.run(list(site.shards.values()) or [site.address], token, tls)
         )
+        watching = asyncio.create_task(self._watch_memory())
         try:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as asker:
                 # The first query of all waits for REST to load, which is a cost of starting.
@@ -100,6 +110,7 @@ class _Run:
                 figures["back_after_restart_s"] = await self._restart()
             return figures
         finally:
+            watching.cancel()
             running.cancel()
             await asyncio.gather(running, return_exceptions=True)
 
@@ -137,7 +148,7 @@ class _Run:
             "urgent_reports_sent": sent["urgent"],
             "broken_streams": sent["breaks"],
             "controller_cores": cores.pop("controller"),
-            "controller_rss_mb": round(after.pop("controller").peak_mb),
+            "controller_rss_mb": round(max(self._peak_mb, after.pop("controller").peak_mb)),
             "generator_cores": round(own_s / seconds, 3),
         }
         if cores:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,7 +35,9 @@ def use_of(pid: int) -> Use:
     stat = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
     uses = [Use(sum(map(int, stat[11:15])) / os.sysconf("SC_CLK_TCK"), int(peak[1]) * 1024e-6 if peak else 0)]
-    uses += [use_of(child) for child in _children_of(pid)]
+    for child in _children_of(pid):
+        with suppress(OSError):  # it has just ended
+            uses.append(use_of(child))
     return Use(*map(sum, zip(*uses, strict=True)))
 
 
@@ -92,7 +95,7 @@ class Site:
         self._start("controller", [sys.executable, __file__, self.address])
 
     def _start(self, name: str, command: list[str]) -> None:
-        self.pids[name] = self.processes.start(name, command).pid
+        self.pids[name] = self.processes.start(name, ["env", "-u", "GRPC_ENABLE_FORK_SUPPORT", *command]).pid
         while "listening on" not in self.log(name):
             self.processes.check()
             time.sleep(0.05)

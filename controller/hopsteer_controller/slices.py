@@ -9,6 +9,16 @@ _Item = TypeVar("_Item")
 Steps = Generator[None, None, _Item]
 
 _TURN_S = 0.005
+_GIVING_WAY_S, _CROWD_GAP_S = 0.02, 0.2
+
+
+class _Crowd:
+    until_s = 0.0
+
+
+def give_way() -> None:
+    """gRPC accepts one call in two turns of the event loop, so a returning fleet needs many short turns."""
+    _Crowd.until_s = time.monotonic() + _CROWD_GAP_S
 
 
 def batches(items: Sequence[_Item], size: int = 256) -> Iterator[Sequence[_Item]]:
@@ -21,6 +31,6 @@ async def run_in_turns(steps: Iterator[None]) -> int:
     for _ in steps:
         if time.monotonic() - began_s > _TURN_S:
             spent_ns += time.thread_time_ns() - began_ns
-            await asyncio.sleep(0)
+            await asyncio.sleep(_GIVING_WAY_S if time.monotonic() < _Crowd.until_s else 0)
             began_ns, began_s = time.thread_time_ns(), time.monotonic()
     return spent_ns + time.thread_time_ns() - began_ns

@@ -16,6 +16,7 @@ from hopsteer_controller.server.planning_process import OffersLostError
 from hopsteer_controller.server.rationing import is_shed
 from hopsteer_controller.server.state import State
 from hopsteer_controller.server.streams import EndStreamError
+from hopsteer_controller.slices import give_way
 from hopsteer_proto.plans import Orders
 from hopsteer_proto.transport import MAX_RIDERS
 from hopsteer_proto.v1 import controller_pb2 as pb
@@ -102,6 +103,8 @@ async def converse(
 @contextmanager
 def _attend_agent(state: State, hello: pb.Hello, caller: Caller, outlet: Outlet) -> Iterator[Conversation]:
     name, now_ns = hello.name, state.clock_ns()
+    if state.pace.is_slowed:
+        give_way()
     member = state.fleet.join(
         name,
         boot_id=hello.boot_id,
