@@ -54,7 +54,7 @@ def results_of(names: Sequence[str], share: float, seed: int, copy: Path | None)
 
 
 def is_sound(names: Sequence[str], options: argparse.Namespace, copy: Path | None) -> bool:
-    """`Read` counts what a decoder took in whole, and `outcomes` the distinct results and refusals."""
+    """`Read` counts the inputs, or their packets, that were taken; `Outcomes` the kinds of result."""
     print(
         f"\n{'Under the sanitizer' if copy else 'Python':24}     Inputs       Read Outcomes   CPU s  Grew MB"
     )

@@ -18,6 +18,7 @@ from hopsteer_proto.columns import MalformedReportError, from_columns, to_column
 from hopsteer_proto.inquiry import Advice, Errand
 from hopsteer_proto.mapping import to_message
 from hopsteer_proto.plans import Assignment, Plan
+from hopsteer_proto.succession import DeposedError
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.addresses import Endpoint
 from hopsteer_telemetry import Link, QpSummary
@@ -128,10 +129,11 @@ def _controller_messages(run):
 
 # gRPC itself refuses what is not protobuf.
 _NOT_COLUMNS = (DecodeError, MalformedReportError)
+_ENDS_STREAM = (DecodeError, DeposedError)
 
 TARGETS = (
     Target("feedback", _feedback, mutate_bytes, inputs=100_000, quick=1000),
     Target("report-columns", _columns, mutate_message(pb.SummaryColumns), _NOT_COLUMNS, 30_000, 300),
     Target("offers", _offers, mutate_message(pb.Offer), _NOT_COLUMNS, 20_000, 300),
-    Target("controller-messages", _controller_messages, mutate_message(pb.ControllerMessage), DecodeError),
+    Target("controller-messages", _controller_messages, mutate_message(pb.ControllerMessage), _ENDS_STREAM),
 )
