@@ -8,6 +8,7 @@ from hopsteer_controller.diagnosis.diagnoser import Diagnoser
 from hopsteer_controller.fleet import Fleet
 from hopsteer_controller.health.devices import Devices
 from hopsteer_controller.link_names import LinkNames
+from hopsteer_proto.inquiry import HostNews, NicState
 from hopsteer_proto.records import Health
 from hopsteer_topology.generators import LeafSpine
 from tests.support.busy_fabric import Traffic
@@ -102,6 +103,16 @@ def test_more_queues_than_the_budget_hide_no_loss_and_none_is_called_healthy():
     assert faults == [(site.link("leaf1", "spine2"),)]
     assert set(site.diagnoser.links_with([Health.CONGESTED])) == set(map(NAMES.written_link_at, queued))
     assert site.diagnoser.shed["trouble_rows"] > 0
+
+
+def test_a_nic_that_slows_is_named_at_once_though_thousands_of_idle_ones_wait():
+    site, address = Site(), FABRIC.nic_addresses[0][0]
+    idle = [NicState(f"10.200.{n // 256}.{n % 256}", speed_bps=1e11) for n in range(3000)]
+    site.run(PACE)
+    for speed_bps, others, found in ((1e11, idle, []), (25e9, [], [True]), (1e11, [], [False])):
+        nics = (NicState(address, speed_bps=speed_bps), *others)
+        site.diagnoser.take_news(HostNews(nics=nics), site.second * SECOND)
+        assert [active for *_, active in site.run(1)] == found
 
 
 def test_a_fleet_that_shrinks_is_seen_whole_again():

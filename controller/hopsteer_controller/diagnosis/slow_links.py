@@ -1,6 +1,7 @@
 """Finds links that run below the speed they were built for, or have shown before."""
 
 import math
+from collections import OrderedDict
 from collections.abc import Container
 
 from hopsteer_controller.diagnosis import wording
@@ -19,6 +20,8 @@ _SATURATED_SAMPLES = 100
 _DEEP_BYTES = 36_000
 # Traffic that is not stamped would look the same, so this is too little to isolate a host on.
 _INFERRED_CONFIDENCE = 0.7
+# About 10 ms of a period, in a large fleet.
+_NICS_AT_ONCE = 512
 
 
 class SlowLinkTracker:
@@ -28,7 +31,8 @@ class SlowLinkTracker:
         self._casebook = casebook
         self._cases: dict[Link, Case] = {}
         self._saturated: set[Link] = set()
-        self._nic_speeds: dict[str, float] = {}
+        self._nic_speeds: OrderedDict[str, float] = OrderedDict()
+        self._judged_nic_bps: dict[str, float] = {}
         self._best_nic_bps: dict[Link, float] = {}
 
     def open_cases(self) -> list[Case]:
@@ -38,8 +42,13 @@ class SlowLinkTracker:
         self._cases[case.suspects[0]] = case
 
     def note_nic(self, nic: NicState) -> None:
-        if nic.speed_bps:
+        judged_bps = self._judged_nic_bps.get(nic.address) if self._links.is_partial else None
+        if nic.speed_bps and nic.speed_bps == judged_bps:
+            self._nic_speeds.pop(nic.address, None)
+        elif nic.speed_bps:
             self._nic_speeds[nic.address] = nic.speed_bps
+            if judged_bps:  # a change goes before the NICs that have yet to be judged at all
+                self._nic_speeds.move_to_end(nic.address, last=False)
 
     def judge(self, period: Period, held_back: Container[Link], now_ns: int) -> None:
         """`held_back` links drain slowly because PFC pauses them."""
@@ -60,13 +69,14 @@ class SlowLinkTracker:
                     self._note(
                         link, sum(load.sending_bps.values()), _TIMED_SHARE, load, now_ns, is_inferred=True
                     )
-        speeds, self._nic_speeds = self._nic_speeds, {}
-        for address, speed_bps in speeds.items():
+        waiting = len(self._nic_speeds)
+        for _ in range(min(waiting, _NICS_AT_ONCE) if self._links.is_partial else waiting):
+            address, speed_bps = self._nic_speeds.popitem(last=False)
             links = self._links.links_from_nic(address)
             if not links:
                 self._nic_speeds[address] = speed_bps  # until telemetry shows its link
             elif len(links) == 1:
-                link = links[0]
+                link, self._judged_nic_bps[address] = links[0], speed_bps
                 self._best_nic_bps[link] = max(speed_bps, self._best_nic_bps.get(link, 0))
                 self._note(link, speed_bps, _STATED_SHARE, period.links.get(link), now_ns)
         for link, case in self._cases.items():
