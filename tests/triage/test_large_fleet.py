@@ -107,10 +107,10 @@ def test_more_queues_than_the_budget_hide_no_loss_and_none_is_called_healthy():
 
 def test_a_nic_that_slows_is_named_at_once_though_thousands_of_idle_ones_wait():
     site, address = Site(), FABRIC.nic_addresses[0][0]
-    idle = [NicState(f"10.200.{n // 256}.{n % 256}", speed_bps=1e11) for n in range(3000)]
+    idle = [NicState(address=f"10.200.{n // 256}.{n % 256}", speed_bps=1e11) for n in range(3000)]
     site.run(PACE)
     for speed_bps, others, found in ((1e11, idle, []), (25e9, [], [True]), (1e11, [], [False])):
-        nics = (NicState(address, speed_bps=speed_bps), *others)
+        nics = (NicState(address=address, speed_bps=speed_bps), *others)
         site.diagnoser.take_news(HostNews(nics=nics), site.second * SECOND)
         assert [active for *_, active in site.run(1)] == found
 
