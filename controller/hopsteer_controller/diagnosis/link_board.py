@@ -116,7 +116,9 @@ class LinkBoard:
         elif health in _NO_FAULT and age_ns > self.healths.unknown_after_ns:
             health, reason = Health.UNKNOWN, f"no telemetry for {format_duration(age_ns)}"
         shown = _figures_of(entry.load) if entry else figures if seen_ns else _NO_FIGURES
-        name = names and (names.of(link) if figures.stated is None else names.name_at(figures.stated))
+        name = (
+            names.name_at(figures.stated) if names and figures.stated is not None else self._links.named(link)
+        )
         built_bps = names.speed_bps(link) if names and figures.stated is None else figures.built_bps
         return LinkStatus(
             link=link,
