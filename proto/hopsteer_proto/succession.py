@@ -23,6 +23,8 @@ TERM_HEADER = "hopsteer-term"
 # A deposed leader stops within its lease, which is at most a minute. One that is still there after this long
 # was elected by a rebuilt etcd, on a machine whose clock is behind.
 _FORGET_TERM_AFTER_S = 75
+# A shard's Welcome takes longer than a controller's health check, and must not lose that race.
+_WELCOME_WITHIN_S = 1
 
 
 class DeposedError(Exception):
@@ -70,6 +72,8 @@ class Succession:
 
     async def await_successor(self) -> None:
         """Returns when another controller leads in a later term than the one at `address`."""
+        if not self._term_here:
+            await asyncio.sleep(_WELCOME_WITHIN_S)
         await self._look_out(lambda: self._term_here)
 
     async def move_on(self, delay_s: float) -> None:

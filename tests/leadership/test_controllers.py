@@ -12,7 +12,9 @@ from hopsteer_proto.client import Client, ControllerError
 from hopsteer_proto.contract import RPCS
 from hopsteer_proto.records import Rule, RuleKind
 from hopsteer_proto.transport import CALL_HEADER, RETRY_HEADER, bearer
-from tests.support.daemons import Controller, eventually, free_port, operate
+from tests.controller.test_shards import Shard
+from tests.support import needs
+from tests.support.daemons import Agent, Controller, eventually, free_port, operate
 from tests.support.etcd import HaController, leader_of, needs_etcd
 from tests.support.forked import Forked
 
@@ -125,3 +127,12 @@ def test_a_controller_waits_for_etcd_and_says_so(tmp_path):
         with Client(lone.address, token="x" * 16) as client, pytest.raises(ControllerError) as caught:
             client.status()
         assert caught.value.is_unreachable
+
+
+@needs.linux
+def test_an_agent_that_also_knows_the_leader_keeps_to_its_shard(start, folder):
+    leader = leader_of([start("a")])
+    with Shard(folder / "pod0", leader) as shard:
+        flags = ("--controller", f"{shard.address},{leader.address}", *leader.agent_flags[2:])
+        with Agent(folder / "n1", "--no-capture", "--address", "127.0.0.1", *flags) as agent:
+            eventually(lambda: f"controller {shard.address}: connected" in agent.log)
