@@ -30,6 +30,8 @@ _WAITING_DECISIONS = 32
 _WAITING_NEWS = 4
 # In a large fleet the planner hears only from agents that have had trouble within this long.
 _OFFER_FOR_NS = 30 * SECOND_NS
+# It forgets one that has made no offer for 20 s, whatever held that up.
+_AFRESH_AFTER_NS = 15 * SECOND_NS
 
 
 class _Mail:
@@ -47,7 +49,7 @@ class _Mail:
         self.is_welcome = False
         self.has_orders = False
         self.wants_offers = False
-        self.has_offered = False
+        self.offered_ns: int | None = None
         self.offers_until_ns = 0
         self.census_due_ns: int | None = None
         self.jobs: set[str | None] = set()
@@ -107,9 +109,9 @@ class Uplink(ReportStream):
         elif self._cadence.is_slowed and steering.newsdesk.is_urgent:
             self.hurry()
         if has_reported and mail.wants_offers and not mail.offers and self._should_offer(steering, now_ns):
-            if not mail.has_offered:
+            if mail.offered_ns is None or now_ns - mail.offered_ns > _AFRESH_AFTER_NS:
                 steering.plans.start_afresh()
-                mail.has_offered = True
+            mail.offered_ns = now_ns
             if offer := steering.plans.offer(now_ns):
                 mail.offers.append(offer)
 
@@ -117,8 +119,8 @@ class Uplink(ReportStream):
         mail = self._mail
         if not self._cadence.is_slowed or steering.plans.has_trouble(now_ns):
             mail.offers_until_ns = now_ns + _OFFER_FOR_NS
-        # The planner forgets an agent that stops, so the next offer must be whole.
-        mail.has_offered &= now_ns < mail.offers_until_ns
+        if now_ns >= mail.offers_until_ns:
+            mail.offered_ns = None  # the planner forgets an agent that stops, so the next offer must be whole
         return now_ns < mail.offers_until_ns
 
     def _is_census_due(self, steering: Steering, now_ns: int) -> bool:

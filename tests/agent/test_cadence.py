@@ -90,7 +90,7 @@ def test_messages_ride_together_only_if_the_controller_takes_that(is_allowed, ri
     assert [part.written_ms for message in sent for part in (message, *message.riders)] == list(range(20))
 
 
-def test_a_calm_agent_offers_nothing_and_a_troubled_one_offers_afresh(folder):
+def planned_uplink(folder):
     (folder / "token").write_text("f" * 64)
     settings = ControllerLinkSettings(address="127.0.0.1:1", token_file=folder / "token")
     host, uplink = Planned(), Uplink(settings, pb.Hello(), Directory([], own_port=0), lambda: None)
@@ -98,6 +98,11 @@ def test_a_calm_agent_offers_nothing_and_a_troubled_one_offers_afresh(folder):
     welcome.MergeFrom(SLOWED)
     uplink._cadence.adopt(welcome)
     uplink._take(pb.ControllerMessage(welcome=welcome))
+    return host, uplink
+
+
+def test_a_calm_agent_offers_nothing_and_a_troubled_one_offers_afresh(folder):
+    host, uplink = planned_uplink(folder)
     mail, entry = uplink._mail, host.fabric.entry(host.flows[0])
 
     def sent_at(later_s, *, is_troubled=False):
@@ -114,3 +119,16 @@ def test_a_calm_agent_offers_nothing_and_a_troubled_one_offers_afresh(folder):
     assert sent_at(100, is_troubled=True) == (2, False)
     entry.job = "new"
     assert sent_at(105)[1]
+
+
+@pytest.mark.parametrize(("pause_s", "is_whole"), [(5, False), (21, True), (600, True)])
+def test_an_agent_that_was_held_up_in_its_trouble_offers_its_qps_afresh(folder, pause_s, is_whole):
+    (host, uplink), offers = planned_uplink(folder), []
+    for later_s in (0, pause_s):
+        host.fabric.entry(host.flows[0]).was_troubled = True
+        uplink.brief(host.agent, host.fabric.now_ns + later_s * 1000 * MS_NS, has_reported=True)
+        offers.append(uplink._mail.offers.pop())
+    assert [(bool(offer.queue_pairs), bool(offer.path_maps)) for offer in offers] == [
+        (True, True),
+        (is_whole, is_whole),
+    ]
