@@ -180,7 +180,9 @@ class Broker:
         await client.publish(root + letter.path, payload, qos=1, retain=letter.is_retained)
 
     async def _say(self, client: aiomqtt.Client, status: str, timeout_s: float | None = None) -> None:
-        self._require_lead()
+        # A deposed leader may say so: a successor has its identifier, and would have ended this connection.
+        if status != "offline":
+            self._require_lead()
         await client.publish(self._status_topic, self._status(status), qos=1, retain=True, timeout=timeout_s)
 
     def _status(self, status: str) -> bytes:
