@@ -110,7 +110,7 @@ def load_settings(model: type[_SettingsT], path: Path | None, flags: Mapping[str
 
 def _booleans_read_as_numbers(typed: Any, read: Any, place: str = "") -> Iterator[str]:
     """pydantic takes `true` for 1, which would make a typing slip a drastic threshold."""
-    if isinstance(read, list) and not isinstance(typed, list):
+    if read and isinstance(read, list) and not isinstance(typed, list):
         yield from _booleans_read_as_numbers(typed, read[0], place)
     elif isinstance(typed, dict | list) and isinstance(read, type(typed)):
         # A table's keys may have been read as numbers, or ignored.

@@ -90,7 +90,7 @@ def test_a_bad_file_names_the_place_and_the_cause(load, content, message):
         (
             "controller",
             ControllerSettings,
-            ("access", "gauges", "why", "isolation", "placement", "mqtt", "influxdb"),
+            ("access", "gauges", "why", "isolation", "placement", "mqtt", "influxdb", "high-availability"),
         ),
     ],
     ids=["agent", "controller"],

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 from pathlib import Path
 
 from hopsteer_controller.access.register_file import ETCD_FILE
@@ -19,6 +18,8 @@ log = logging.getLogger(__name__)
 _LOOK_EVERY_S = 0.2
 # As Kubernetes does. What was written in the last interval stays, for others that watch the same etcd.
 _COMPACT_EVERY_S = 300
+# An isolation or a rule may outlast its audit record.
+_OPERATORS_TABLES = ("audit", "isolations", "rules")
 
 
 class Candidacy:
@@ -70,10 +71,13 @@ class Candidacy:
         """etcd keeps every version of every key until told otherwise, and stops when its quota is full."""
         revision = 0
         while True:
-            with suppress(StoreError):  # such as that etcd, or another of its users, has done it already
+            try:
                 earlier, revision = revision, (await self._link.range(self._link.key("term"))).header.revision
                 if earlier and self._link.settings.compact:
                     await self._link.compact(earlier)
+            except StoreError as error:
+                if "has been compacted" not in str(error):  # by etcd itself, or another of its users
+                    log.warning("cannot compact etcd, which fills up unless something else does: %s", error)
             await asyncio.sleep(_COMPACT_EVERY_S)
 
     async def _join(self) -> None:
@@ -91,10 +95,16 @@ class Candidacy:
         self.has_joined = True
 
     async def _refuse_to_forget(self) -> None:
+        # It would replace etcd's rules when this controller first led.
+        if (path := self._state_dir / "rules.json").exists():
+            raise BadInputError(
+                f"{path} is an earlier release's; run the controller once without etcd and then"
+                " `hopsteer move-state`, or move the file away to do without its freezes"
+            )
         if (path := self._state_dir / DATABASE_FILE).exists():
             store = SqliteStore(path)
             try:
-                has_records = await store.scan("audit", limit=1)
+                has_records = any([await store.scan(table, limit=1) for table in _OPERATORS_TABLES])
             finally:
                 await store.close()
             if has_records:

@@ -12,7 +12,12 @@ _SCHEME = re.compile("^https?://", re.IGNORECASE)
 
 
 def _as_list(value: Any) -> Any:
-    return [part for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    # As from a shell variable that is not set. The controller would lead on SQLite, beside etcd's leader.
+    if not (parts := [part for part in value.split(",") if part.strip()]):
+        raise ValueError("it is empty; give each member's HOST:PORT, or leave it out to use SQLite")
+    return parts
 
 
 def _check_endpoint(text: str) -> str:

@@ -110,6 +110,8 @@ class AuditLog:
         oldest_ns = max(0, now_ns - settings.audit_days * 86_400 * SECOND_NS)
         try:
             await self._state.store.trim(_TABLE, before=time_key(oldest_ns), keep=settings.audit_records)
-            await self._state.store.trim(receipts.TABLE, keep=receipts.KEPT)
+            await self._state.store.trim(
+                receipts.TABLE, before=time_key(max(0, now_ns - receipts.KEPT_FOR_NS)), keep=receipts.KEPT
+            )
         except StoreError as error:
             log.error("%s", error)

@@ -6,10 +6,13 @@ from contextvars import ContextVar
 
 from hopsteer_controller.store.documents import change_of
 from hopsteer_controller.store.interface import Change
+from hopsteer_runtime.units import SECOND_NS
 
 TABLE = "receipts"
 # Clients retry for seconds. Keys begin with the caller's time, so the oldest go first.
 KEPT = 10_000
+# One may list every agent, so they must not pile up in etcd. A caller's clock may be hours out.
+KEPT_FOR_NS = 86_400 * SECOND_NS
 
 _call: ContextVar[str | None] = ContextVar("call", default=None)
 

@@ -1,0 +1,102 @@
+"""What keeps etcd from filling up, and a controller from joining it by mistake."""
+
+import asyncio
+
+import pytest
+
+from hopsteer_controller.leadership import candidacy
+from hopsteer_controller.leadership.candidacy import Candidacy
+from hopsteer_controller.leadership.settings import EtcdSettings
+from hopsteer_controller.server.settings import ControllerSettings
+from hopsteer_controller.server.state import State
+from hopsteer_controller.store import receipts
+from hopsteer_controller.store.etcd_link import EtcdLink, put
+from hopsteer_controller.store.interface import StoreError, time_key
+from hopsteer_controller.store.sqlite import DATABASE_FILE, SqliteStore
+from hopsteer_runtime.errors import BadInputError
+from hopsteer_runtime.settings import load_settings
+from hopsteer_runtime.units import SECOND_NS
+from tests.support.etcd import needs_etcd
+from tests.support.store_contract import in_loop, keys_in, puts
+
+
+def link_to(etcd, prefix, **settings):
+    return EtcdLink(EtcdSettings(endpoints=etcd.addresses, prefix=prefix, **settings), timeout_s=20)
+
+
+@pytest.fixture
+def compact(monkeypatch, tmp_path):
+    """Runs three whole rounds."""
+    monkeypatch.setattr(candidacy, "_COMPACT_EVERY_S", 0)
+
+    async def run(link):
+        read, reads = link.range, [0]
+
+        async def counted(key):
+            reads[0] += 1
+            if reads[0] > 3:
+                raise EOFError
+            return await read(key)
+
+        link.range = counted
+        with pytest.raises(EOFError):
+            await Candidacy(link, "a", tmp_path).compact_for_ever()
+        link.range = read
+
+    return run
+
+
+@needs_etcd
+@in_loop
+async def test_old_revisions_are_dropped_unless_that_is_turned_off(etcd, prefix, compact, caplog):
+    async with link_to(etcd, prefix) as link, link_to(etcd, prefix, compact=False) as keeping:
+        key = link.key("k")
+        old, _ = [(await link.transact([], [put(key, value)])).header.revision for value in (b"1", b"2")]
+        await compact(keeping)
+        assert (await link.range(key, revision=old)).kvs[0].value == b"1"
+        await compact(link)
+        with pytest.raises(StoreError, match="has been compacted"):
+            await link.range(key, revision=old)
+        assert ((await link.get(key)).value, caplog.text) == (b"2", "")
+
+
+@needs_etcd
+@in_loop
+async def test_a_refusal_to_compact_is_logged(etcd, prefix, compact, caplog):
+    async with link_to(etcd, prefix) as link:
+        really_compact = link.compact
+        link.compact = lambda revision: really_compact(revision + 10**6)
+        await compact(link)
+    assert "cannot compact etcd" in caplog.text
+
+
+@in_loop
+async def test_receipts_last_a_day(tmp_path):
+    state = State(ControllerSettings(state_dir=tmp_path, plan=False), None)
+    keys = [time_key(state.clock_ns() - hours * 3600 * SECOND_NS) for hours in (25, 23)]
+    await state.store.commit(puts(receipts.TABLE, keys))
+    await state.audit.on_period(state.clock_ns())
+    await state.audit.stop()
+    assert await keys_in(state.store, receipts.TABLE) == keys[1:]
+    await state.store.close()
+
+
+@needs_etcd
+@pytest.mark.parametrize("kept", ["isolations", "rules", "rules.json"])
+@in_loop
+async def test_what_was_never_moved_is_not_forgotten_for_want_of_an_audit_record(etcd, prefix, folder, kept):
+    if kept.endswith(".json"):
+        (folder / kept).write_text("{}")
+    else:
+        store = SqliteStore(folder / DATABASE_FILE)
+        await store.commit(puts(kept, "a"))
+        await store.close()
+    async with link_to(etcd, prefix) as link:
+        with pytest.raises(BadInputError, match="hopsteer move-state"):
+            await asyncio.wait_for(Candidacy(link, "a", folder).win(), 30)
+
+
+@pytest.mark.parametrize("typed", ["", " , "])
+def test_blank_endpoints_do_not_mean_sqlite(typed):
+    with pytest.raises(BadInputError, match=r"etcd\.endpoints: it is empty"):
+        load_settings(ControllerSettings, None, {"etcd.endpoints": typed})
