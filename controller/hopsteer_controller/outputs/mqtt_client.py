@@ -30,7 +30,7 @@ class MqttClient(aiomqtt.Client):
                     self._disconnected.set_exception(error)
 
         def watch_if_open() -> None:
-            if sock and client.socket() is sock:
-                self._loop.add_writer(sock.fileno(), write)
+            if (current := client.socket()) is not None and current is sock:
+                self._loop.add_writer(current.fileno(), write)
 
         self._loop.call_soon_threadsafe(watch_if_open)
