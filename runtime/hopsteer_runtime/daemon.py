@@ -10,6 +10,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from hopsteer_runtime.heap import release_free_pages
+
 _Result = TypeVar("_Result")
 
 _SWEEP_EVERY_S, _SWEEP_SHARE = 30, 0.001
@@ -40,6 +42,7 @@ async def sweep_cycles(every_s: float = _SWEEP_EVERY_S) -> None:
         began_s = time.thread_time()
         if sys.getallocatedblocks() < most_blocks:
             gc.collect()
+            release_free_pages()
         spent_s = time.thread_time() - began_s
 
 

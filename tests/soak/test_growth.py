@@ -1,7 +1,10 @@
-"""What grew in the soak: tables that forgot only when full, and channels that outlived their closing."""
+"""What grew in the soak: tables that forgot only when full, closed channels that lived on, and the heap."""
 
 import asyncio
 import gc
+import platform
+import subprocess
+import sys
 import weakref
 
 import grpc
@@ -87,3 +90,27 @@ def test_a_quiet_daemon_frees_cycles():
         return sweeping.cancel()
 
     assert asyncio.run(leave_a_cycle())
+
+
+BURST = """
+import asyncio, os
+from benchmarks.soak.flatness import sample
+from hopsteer_runtime.daemon import sweep_cycles
+
+async def main():
+    survivors = [b"x" * 50_000 for _ in range(800)][19::20]
+    before_mb = sample(os.getpid(), 0).memory_mb
+    sweeping = asyncio.create_task(sweep_cycles(0))
+    for _ in range(5):
+        await asyncio.sleep(0)
+    print(before_mb - sample(os.getpid(), 0).memory_mb)
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's heap")
+def test_a_daemon_gives_back_what_a_burst_left_free_between_lasting_objects(pytestconfig):
+    """Of 40 MB, 38 are free. A new process has no holes from other tests."""
+    released_mb = subprocess.check_output([sys.executable, "-c", BURST], cwd=pytestconfig.rootpath)
+    assert float(released_mb) > 20
