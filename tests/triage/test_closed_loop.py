@@ -48,6 +48,7 @@ def run(folder, planted, way, *, seconds=5):
             [],
         ),
         (fault("black_hole"), "shards", "silent_loss", ["leaf0 -> spine0"], []),
+        (fault("black_hole", at_ms=1250), "picked", "silent_loss", ["leaf0 -> spine0"], []),
         (fault("slow_link", gbps=25, at_ms=0), "shards", "slow_link", ["leaf0 -> spine0"], []),
         (
             {"kind": "dead_nic", "host": "host2"},

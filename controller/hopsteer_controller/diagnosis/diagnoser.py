@@ -227,6 +227,9 @@ class Diagnoser:
         for rehash in self._paths.add([*period.recalled, *period.sightings]):
             self._dead.book.doubt(*rehash, is_rehashed=True)
             self._outages.note_rehash(rehash.qp.src, rehash.time_ns)
+        # A calm path may never have been picked, and once its QP has left it there is no row to recall.
+        for stall in self._stalls if self._links.is_partial else ():
+            self._paths.note_stalled(stall)
         for pair, time_ns in self._silences.items():  # the pair's paths may only now have been recalled
             self._dead.book.note_silence(pair, time_ns)
         stalls, self._stalls, self._silences = self._stalls, [], {}

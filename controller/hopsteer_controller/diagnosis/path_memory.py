@@ -81,6 +81,14 @@ class PathMemory:
             known.paths[path] = known.last_ns = max(last_ns, known.paths.get(path, 0))
         return rehashes
 
+    def note_stalled(self, stall: Rehash) -> None:
+        """Learns a path from its sender's word alone."""
+        if len(stall.path) > 1 and stall.path[1].switch_id is not None:
+            known = self.pairs.touch(stall.qp[:2], _new_pair)
+            if stall.path not in known.paths:
+                self._learn(Witness(stall.qp[:2], stall.path), known)
+                known.paths[stall.path] = stall.time_ns
+
     def _learn(self, witness: Witness, known: PairPaths) -> None:
         if len(known.paths) >= _MAX_PATHS:
             del known.paths[min(known.paths, key=known.paths.__getitem__)]
