@@ -1,5 +1,6 @@
 """One run: traffic and isolations in the background, and one fault after another with its checks."""
 
+import json
 import os
 import threading
 import time
@@ -46,6 +47,7 @@ class Soak:
         stack.enter_context(self._repeating(self.isolations.step, _WRITE_EVERY_S))
         stack.enter_context(self._repeating(self._sample, _SAMPLE_EVERY_S))
         self._recover()
+        self._await("recovery", lambda: None if all(map(self._gets_feedback, fabric.flows)) else "no peers")
         self.slowest_s.clear()
 
     def suffer(self, fault: Fault) -> dict[str, float]:
@@ -133,13 +135,19 @@ class Soak:
         down = [n for n, m in enumerate(self.site.agents) if m in fault.victims and fault.kind != "cut"]
         while True:
             with self._fabric_lock:
-                if flows := [f for f in self.fabric.flows if f.source not in down and f.target not in down]:
+                running = [f for f in self.fabric.flows if f.source not in down and f.target not in down]
+                if flows := list(filter(self._gets_feedback, running)):
                     flow = self._rng.choice(flows)
                     flow.is_held, self.fabric.jammed = True, self.fabric.uplink_of(flow)
                     break
             time.sleep(TICK_S)
         yield flow
         flow.is_held, self.fabric.jammed = False, None
+
+    def _gets_feedback(self, flow: Flow) -> bool:
+        """A sender that is first met while the controller is away gets none, as docs/agent.md says."""
+        cache = self.site.agents[flow.target].folder / "directory.json"
+        return cache.exists() and flow.qp.src in json.loads(cache.read_text())["endpoints"]
 
     def _not_steered(self, flow: Flow) -> str | None:
         is_stuck = self.fabric.uplink_of(flow) == self.fabric.jammed

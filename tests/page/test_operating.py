@@ -223,7 +223,7 @@ def test_congestion_does_not_crowd_a_past_fault_out_of_the_timeline(page, fabric
         return fabric.api.get("incidents", params=query).json()["incidents"]
 
     traffic = fabric.traffic
-    traffic.queues |= {traffic.link("leaf3", f"host{number}"): 300_000 for number in range(12, 16)}
+    traffic.queues |= {traffic.link("leaf3", host): 300_000 for host in traffic.fabric.hosts[12:16]}
     traffic.losses[traffic.link("leaf1", "host5")] = 0.02
     (fault,) = eventually(lambda: incidents(host="host5", cause="silent_loss", only_open=True))
     traffic.losses.clear()
