@@ -42,7 +42,7 @@ test-install:
 	$(PYTHON) tests/release/install.py wheel
 	$(NEWEST_PYTHON) tests/release/install.py git
 
-fuzz: install
+fuzz: install .venv/installed-dev
 	$(BIN)/python benchmarks/fuzz.py
 
 soak: install
