@@ -120,7 +120,8 @@ def _cpu_s(pid: int) -> float:
 
 async def _drive(address: str, folder: Path, pid: int, scripts: list[Script], duration_s: float) -> Latencies:
     async with grpc.aio.insecure_channel(address, CHANNEL_OPTIONS) as channel:
-        await asyncio.wait_for(channel.channel_ready(), LONGEST_WAIT_S)
+        async with asyncio.timeout(LONGEST_WAIT_S):
+            await channel.channel_ready()
         load = _Load(channel, folder)
         # Spread over the time between two receipts, so that those come evenly.
         tasks = [

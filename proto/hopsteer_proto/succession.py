@@ -80,7 +80,8 @@ class Succession:
         """Call it when the stream has ended. News of a later leader cuts the delay short."""
         if not self._successor:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._look_out(lambda: self.term, everywhere=True), delay_s)
+                async with asyncio.timeout(delay_s):
+                    await self._look_out(lambda: self.term, everywhere=True)
         following = self._addresses[(self._addresses.index(self.address) + 1) % len(self._addresses)]
         (self.address, self._term_here), self._successor = self._successor or (following, 0), None
 

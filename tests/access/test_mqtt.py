@@ -12,6 +12,7 @@ import pytest
 
 from hopsteer_controller.access.authority import Authority
 from hopsteer_controller.outputs.broker import Broker
+from hopsteer_controller.outputs.mqtt_client import MqttClient
 from hopsteer_controller.outputs.outbox import Outbox
 from hopsteer_controller.outputs.settings import MqttSettings
 from hopsteer_controller.outputs.topics import Notice
@@ -116,6 +117,19 @@ def state_when(mosquitto, status, is_ready=lambda state: True):
         return state.pop("status", {}).get("status") == status and is_ready(state) and [state]
 
     return eventually(probe)[0]
+
+
+def test_a_cancellation_that_comes_with_the_brokers_answer_is_not_lost():
+    async def race():
+        answer = asyncio.get_running_loop().create_future()
+        waiting = asyncio.create_task(MqttClient("127.0.0.1")._wait_for(answer, 60))
+        await asyncio.sleep(0)
+        answer.set_result(None)
+        waiting.cancel()
+        await asyncio.wait([waiting])
+        return waiting.cancelled()
+
+    assert asyncio.run(race())
 
 
 @needs_mosquitto

@@ -107,7 +107,8 @@ class Election:
             renewing.cancel()
             await asyncio.wait([renewing])
             with suppress(StoreError, TimeoutError):
-                await asyncio.wait_for(self._link.revoke(office.lease), _RESIGN_WITHIN_S)
+                async with asyncio.timeout(_RESIGN_WITHIN_S):
+                    await self._link.revoke(office.lease)
 
     async def _renew_for_ever(self, office: Office) -> None:
         has_failed = False

@@ -73,6 +73,9 @@ class Broker:
                 async with self._new_client(*await asyncio.to_thread(read_login, self._settings)) as client:
                     await self._converse(client)
             except (aiomqtt.MqttError, BadInputError, OSError) as error:
+                # A goodbye that fails takes the place of the cancellation that led to it.
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError from error
                 problem = "the connection broke" if "iteration" in str(error) else str(error)
                 if problem != self._problem:
                     log.warning("MQTT broker %s: %s; control goes on", self._settings.broker, problem)

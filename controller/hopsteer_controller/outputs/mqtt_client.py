@@ -1,12 +1,16 @@
-"""aiomqtt's client, with two races mended."""
+"""aiomqtt's client, with three races mended."""
 
-from typing import TYPE_CHECKING, Any, Self
+import asyncio
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import aiomqtt
 
 if TYPE_CHECKING:
     from aiomqtt.types import PahoSocket
     from paho.mqtt.client import Client as PahoClient
+
+_Result = TypeVar("_Result")
 
 
 class MqttClient(aiomqtt.Client):
@@ -15,6 +19,14 @@ class MqttClient(aiomqtt.Client):
         await super().__aenter__()
         self._disconnected.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
         return self
+
+    async def _wait_for(self, fut: Awaitable[_Result], timeout: float | None) -> _Result:
+        """Python 3.11's `wait_for` loses a cancellation that comes in the same turn as the answer."""
+        try:
+            async with asyncio.timeout(self.timeout if timeout is None else timeout):
+                return await fut
+        except TimeoutError:
+            raise aiomqtt.MqttError("Operation timed out") from None
 
     def _on_socket_register_write(self, client: "PahoClient", userdata: Any, sock: "PahoSocket") -> None:
         """aiomqtt 2 begins to watch a socket a turn of the loop after paho asks, and goes by its number.

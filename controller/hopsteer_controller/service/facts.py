@@ -102,7 +102,8 @@ async def gather(state: State, subject: str | Subject, asked: Window | None, now
                 facts = await _with_past_sight(state, facts, links)
             # The rest is garnish, and a stalled store must not turn it into doubt.
             with suppress(StoreError, TimeoutError):
-                facts = await asyncio.wait_for(_with_isolations(state, facts), READ_WITHIN_S / 3)
+                async with asyncio.timeout(READ_WITHIN_S / 3):
+                    facts = await _with_isolations(state, facts)
     except (StoreError, TimeoutError) as error:
         facts = replace(facts, trouble=f"history could not be read: {str(error) or 'the store is too slow'}")
     return facts
