@@ -61,12 +61,12 @@ class MqttOutput:
     async def stop(self) -> None:
         if self._broker:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_LAST_WORDS_S)
+                async with asyncio.timeout(_LAST_WORDS_S):
+                    await self._broker.flush()
         # Each cancellation ends one wait for a broker that has frozen.
         while running := [task for task in self._tasks if not task.done()]:
             for task in running:
-                task.cancel():
-                    await self._broker.flush()
+                task.cancel()
             await asyncio.wait(running, timeout=_STOP_WITHIN_S)
 
     def _spawn(self, job: Coroutine[Any, Any, None]) -> None:

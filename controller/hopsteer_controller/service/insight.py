@@ -87,12 +87,12 @@ async def list_incidents(state: State, caller: Caller, request: IncidentsRequest
 async def get_incident(state: State, caller: Caller, request: IncidentRequest) -> Incident:
     """One incident in full, with its QPs and what each of them lost."""
     try:
-        async with asyncio.timeout(facts.READ_WITHIN_S)
+        async with asyncio.timeout(facts.READ_WITHIN_S):
+            incident = await state.history.incidents.in_full(request.id)
     except TimeoutError:
         raise StorageError("the store is too slow; the list of incidents has this one in brief") from None
     if incident is None:
-        raise NotFoundError(f"no incident {request.id} is on record"):
-            incident = await state.history.incidents.in_full(request.id)
+        raise NotFoundError(f"no incident {request.id} is on record")
     return incident
 
 
