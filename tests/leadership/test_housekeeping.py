@@ -6,6 +6,7 @@ import pytest
 
 from hopsteer_controller.leadership import candidacy
 from hopsteer_controller.leadership.candidacy import Candidacy
+from hopsteer_controller.leadership.move import move_state
 from hopsteer_controller.leadership.settings import EtcdSettings
 from hopsteer_controller.server.settings import ControllerSettings
 from hopsteer_controller.server.state import State
@@ -94,6 +95,50 @@ async def test_what_was_never_moved_is_not_forgotten_for_want_of_an_audit_record
     async with link_to(etcd, prefix) as link:
         with pytest.raises(BadInputError, match="hopsteer move-state"):
             await asyncio.wait_for(Candidacy(link, "a", folder).win(), 30)
+
+
+@needs_etcd
+@in_loop
+async def test_a_mistyped_prefix_does_not_make_a_second_leader(etcd, prefix, folder):
+    async with link_to(etcd, prefix) as link, link_to(etcd, f"{prefix}typo") as other:
+        await Candidacy(link, "a", folder).win()
+        with pytest.raises(BadInputError, match=f"last used {prefix}; correct etcd.prefix"):
+            await Candidacy(other, "a", folder).win()
+
+
+@needs_etcd
+@in_loop
+async def test_a_request_that_reaches_etcd_late_does_not_empty_a_moved_state(
+    etcd, prefix, folder, monkeypatch
+):
+    transact, sent = EtcdLink.transact, []
+
+    async def repeat_earlier_ones(link, checks, operations):
+        if any(b'"is_whole": true' in each.request_put.value for each in operations):
+            await transact(link, *sent[1])  # the first after the election
+        sent.append((checks, operations))
+        return await transact(link, checks, operations)
+
+    source = SqliteStore(folder / DATABASE_FILE)
+    await source.commit(puts("isolations", "a"))
+    await source.close()
+    monkeypatch.setattr(EtcdLink, "transact", repeat_earlier_ones)
+    async with link_to(etcd, prefix, lease_s=60) as link:
+        await move_state(folder, link.settings)
+        assert await link.get(link.key("records/isolations/a"))
+
+
+@needs_etcd
+@pytest.mark.parametrize("damaged", ["journal/whole", "records/audit/x", "records/audit/01"])
+@in_loop
+async def test_damage_in_etcd_is_named(etcd, prefix, folder, damaged):
+    async with link_to(etcd, prefix, lease_s=60) as link:
+        await link.transact([], [put(link.key(damaged), b"{}" if "x" in damaged else b"{")])
+        office = await Candidacy(link, "a", folder).win()
+        state = State(ControllerSettings(state_dir=folder, plan=False), None, shared_store=office.store)
+        with pytest.raises(StoreError, match=r"(journal|audit).* is damaged"):
+            await state.audit.start()
+        await state.store.close()
 
 
 @pytest.mark.parametrize("typed", ["", " , "])

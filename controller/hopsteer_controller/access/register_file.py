@@ -30,7 +30,7 @@ def open_register(state_dir: Path) -> tuple[Register, Callable[[Register], None]
     """
     if not (state_dir / ETCD_FILE).exists():
         return read_register(state_dir), partial(write_register, state_dir)
-    from hopsteer_controller.leadership.shared_files import SharedRegister
+    from hopsteer_controller.leadership.shared_register import SharedRegister
 
     shared = SharedRegister(state_dir)
     shared.fetch()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hopsteer_controller.access.register_file import ETCD_FILE
 from hopsteer_controller.leadership.election import Election, Office
+from hopsteer_controller.leadership.membership import read_membership
 from hopsteer_controller.leadership.origin import begin_empty, read_origin
 from hopsteer_controller.leadership.shared_files import SharedFiles
 from hopsteer_controller.store.etcd_link import EtcdLink
@@ -86,6 +87,7 @@ class Candidacy:
             await self._refuse_to_forget()
         if origin is None:
             if is_member:
+                self._refuse_another_prefix()
                 log.warning("etcd has lost what it held; starting with no isolations or rules")
             await begin_empty(self._link)
             origin = await read_origin(self._link)
@@ -93,6 +95,15 @@ class Candidacy:
             raise StoreError("`hopsteer move-state` has not finished; if it has stopped, run it again")
         await self._files.agree(with_edits=not self.has_joined)
         self.has_joined = True
+
+    def _refuse_another_prefix(self) -> None:
+        """With a mistyped one it would lead beside the others' leader, and have no isolations."""
+        known, prefix = read_membership(self._state_dir), self._link.settings.prefix
+        if known and known.etcd.prefix != prefix:
+            raise BadInputError(
+                f"etcd holds nothing under {prefix}, and this controller last used {known.etcd.prefix};"
+                f" correct etcd.prefix, or delete {self._state_dir / ETCD_FILE} to start afresh"
+            )
 
     async def _refuse_to_forget(self) -> None:
         # It would replace etcd's rules when this controller first led.

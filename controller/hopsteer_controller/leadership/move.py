@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hopsteer_controller.leadership import origin
-from hopsteer_controller.leadership.election import LEADER, Election, Office
+from hopsteer_controller.leadership.election import Election
+from hopsteer_controller.leadership.membership import read_membership, write_membership
 from hopsteer_controller.leadership.origin import Origin, read_origin
 from hopsteer_controller.leadership.settings import EtcdSettings
-from hopsteer_controller.leadership.shared_files import FILES, Membership, digest, read_files, read_membership
+from hopsteer_controller.leadership.shared_files import FILES, digest, read_files
 from hopsteer_controller.store import etcd_link as etcd
-from hopsteer_controller.store.etcd import RECORDS
+from hopsteer_controller.store.etcd import JOURNAL, RECORDS, EtcdStore
 from hopsteer_controller.store.etcd_link import EtcdLink
 from hopsteer_controller.store.interface import Change, Document, StoreError
 from hopsteer_controller.store.split import SHARED_TABLES
@@ -59,9 +60,9 @@ async def move_state(state_dir: Path, settings: EtcdSettings) -> Moved:
                     )
                 async with election.holding(office):
                     if await _is_wanted(link, fingerprint):
-                        await _copy(link, office, tables, files, fingerprint)
+                        await _copy(link, office.store, tables, files, fingerprint)
         if is_new or not read_membership(state_dir):
-            Membership(settings, {name: digest(text) for name, text in files.items()}).write(state_dir)
+            write_membership(state_dir, settings, {name: digest(text) for name, text in files.items()})
     return Moved({table: len(rows) for table, rows in tables.items() if rows}, list(files), is_new)
 
 
@@ -77,25 +78,20 @@ async def _is_wanted(link: EtcdLink, fingerprint: str) -> bool:
     return False
 
 
-async def _copy(link: EtcdLink, office: Office, tables: _Tables, files: dict[str, str], mark: str) -> None:
-    async def write(*operations: object) -> None:
-        fence = etcd.last_written_at(link.key(LEADER), office.revision)
-        if not (await link.transact([fence], operations)).succeeded:
-            raise StoreError("the lease ran out before the move was done; run it again")
-
-    leftovers = [link.key(name) for name in (RECORDS, FILES, "journal/")]
-    await write(
+async def _copy(link: EtcdLink, store: EtcdStore, tables: _Tables, files: dict[str, str], mark: str) -> None:
+    leftovers = [link.key(name) for name in (RECORDS, FILES, JOURNAL)]
+    await store.write(
         etcd.put(link.key(origin.KEY), Origin(mark, is_whole=False).to_bytes()),
         *(etcd.delete(base, etcd.end_of(base)) for base in leftovers),
     )
     for name, text in files.items():
-        await write(etcd.put(link.key(FILES + name), etcd.pack(text, name)))
+        await store.write(etcd.put(link.key(FILES + name), etcd.pack(text, name)))
     for table, rows in tables.items():
         for start in range(0, len(rows), etcd.MAX_OPERATIONS):
             step = rows[start : start + etcd.MAX_OPERATIONS]
-            await office.store.commit([Change(table, *row) for row in step])
+            await store.commit([Change(table, *row) for row in step])
         for start in range(0, len(rows), _CHECKED_AT_ONCE):
             step = rows[start : start + _CHECKED_AT_ONCE]
-            if await office.store.scan(table, start=step[0][0], end=step[-1][0] + "\0") != step:
+            if await store.scan(table, start=step[0][0], end=step[-1][0] + "\0") != step:
                 raise StoreError(f"{table} did not read back from etcd as it was written; run this again")
-    await write(etcd.put(link.key(origin.KEY), Origin(mark).to_bytes()))
+    await store.write(etcd.put(link.key(origin.KEY), Origin(mark).to_bytes()))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_TABLE = "audit"
+_TABLE, _KEY = "audit", "[0-9]{20}"
 _TRIM_EVERY_NS = 60 * SECOND_NS
 # How many records one page of a filtered search looks at.
 _MAX_SEARCHED = 5000
@@ -60,6 +60,8 @@ class AuditLog:
 
     async def start(self) -> None:
         for key, _ in await self._state.store.scan(_TABLE, reverse=True, limit=1):
+            if not re.fullmatch(_KEY, key):
+                raise StoreError(f"the stored record {_TABLE}/{key:.80} is damaged: its key is not a time")
             self._last_ns = max(self._last_ns, int(key))
 
     async def on_period(self, now_ns: int) -> None:
@@ -90,7 +92,7 @@ class AuditLog:
         self, *, size: int, token: str = "", subject: str = "*", actor: str = "*", since_ns: int = 0
     ) -> tuple[list[AuditRecord], str]:
         """The latest first, and the next page's token if there is one. A search may give a short page."""
-        if token and not re.fullmatch("[0-9]{20}", token):
+        if token and not re.fullmatch(_KEY, token):
             raise ValueError("page_token is not one that this call gave")
         limit = size if subject == actor == "*" else max(size, _MAX_SEARCHED)
         rows = await self._state.store.scan(

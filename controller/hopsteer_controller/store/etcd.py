@@ -22,34 +22,28 @@ from hopsteer_controller.leadership.tenure import DEPOSED, Tenure
 from hopsteer_controller.store import etcd_link as etcd
 from hopsteer_controller.store.documents import encode_document
 from hopsteer_controller.store.etcd_link import EtcdAwayError, EtcdLink
-from hopsteer_controller.store.interface import MAX_WAITING_CALLS, Change, Document, StoreError
+from hopsteer_controller.store.interface import MAX_WAITING_CALLS, Change, Document, Store, StoreError
 from hopsteer_runtime.daemon import run_together, to_its_end
 
 _Result = TypeVar("_Result")
 # A key's name under the prefix, and its text, or `None` to delete it.
 _Write = tuple[str, str | None]
 
-RECORDS, LAST_WRITE = "records/", "last_write"
-_JOURNAL, _JOURNAL_IS_WHOLE = "journal/parts/", "journal/whole"
+RECORDS, JOURNAL, LAST_WRITE = "records/", "journal/", "last_write"
+_JOURNAL_PARTS, _JOURNAL_IS_WHOLE = f"{JOURNAL}parts/", f"{JOURNAL}whole"
 _TRIM_STEP_KEYS = 2000
 _AGAIN_AFTER_S = 0.1
 _READ_TIMEOUT_S, _LONGEST_READ_TIMEOUT_S = 2, 30
 
 
-class EtcdStore:
+class EtcdStore(Store):
     """`fence` is the check that holds while `tenure` does, and `revision` that of the election."""
 
     def __init__(self, link: EtcdLink, tenure: Tenure, fence: Any, revision: int) -> None:
-        self.failure: str | None = None
-        self.shed = 0
         self._link, self._tenure, self._fence, self._revision = link, tenure, fence, revision
         self._turn = asyncio.Lock()
         self._calls: set[asyncio.Task[Any]] = set()
         self._may_have_journal = True
-
-    async def get(self, table: str, key: str) -> Document | None:
-        found = await self.scan(table, start=key, end=key + "\0")
-        return found[0][1] if found else None
 
     async def scan(
         self,
@@ -71,18 +65,6 @@ class EtcdStore:
         except ValueError as error:
             raise StoreError(f"a record of {table} in etcd is damaged: {error}") from None
 
-    async def commit(self, changes: Sequence[Change]) -> None:
-        if not changes:
-            return
-        try:
-            # etcd refuses a transaction that names a key twice.
-            writes = {_name_of(table, key): _text_of(document) for table, key, document in changes}
-            await self._in_turn(lambda: self._write_all(list(writes.items())))
-        except StoreError as error:
-            self.failure = str(error)
-            raise
-        self.failure = None
-
     async def trim(self, table: str, *, before: str = "", keep: int | None = None) -> int:
         base, total = self._link.key(_name_of(table, "")), 0
         while deleted := await self._in_turn(lambda: self._delete_some(base, before, keep)):
@@ -92,6 +74,15 @@ class EtcdStore:
     async def close(self) -> None:
         await asyncio.gather(*self._calls, return_exceptions=True)
 
+    async def write(self, *operations: Any) -> None:
+        """For keys that are not records. They are fenced, and made once, as a commit is."""
+        await self._in_turn(lambda: self._write(operations))
+
+    async def _commit(self, changes: list[Change]) -> None:
+        # etcd refuses a transaction that names a key twice.
+        writes = {_name_of(table, key): _text_of(document) for table, key, document in changes}
+        await self._in_turn(lambda: self._write_all(list(writes.items())))
+
     async def _in_turn(self, work: Callable[[], Awaitable[_Result]]) -> _Result:
         async def take_turn() -> _Result:
             async with self._turn:
@@ -100,7 +91,6 @@ class EtcdStore:
                 return await work()
 
         if len(self._calls) >= MAX_WAITING_CALLS:
-            self.shed += 1
             raise StoreError(f"{MAX_WAITING_CALLS:,} calls are waiting for etcd")
         # A write that was dropped halfway would leave its fate unknown.
         call = asyncio.create_task(take_turn())
@@ -166,7 +156,7 @@ class EtcdStore:
         journal, size = zlib.compress(json.dumps(writes).encode(), 1), etcd.MAX_REQUEST_BYTES
         await self._write(self._without_journal())
         for start in range(0, len(journal), size):
-            key = self._link.key(f"{_JOURNAL}{start:012d}")
+            key = self._link.key(f"{_JOURNAL_PARTS}{start:012d}")
             await self._write([etcd.put(key, journal[start : start + size])])
         await self._write([etcd.put(self._link.key(_JOURNAL_IS_WHOLE), b"")])
         self._may_have_journal = True
@@ -175,10 +165,13 @@ class EtcdStore:
 
     async def _carry_out_journal(self) -> None:
         if (await self._read(self._link.key(_JOURNAL_IS_WHOLE))).kvs:
-            base = self._link.key(_JOURNAL)
+            base = self._link.key(_JOURNAL_PARTS)
             parts = (await self._read(base, etcd.end_of(base))).kvs
-            writes = json.loads(zlib.decompress(b"".join(part.value for part in parts)))
-            await self._carry_out(list(self._steps(writes)))
+            try:
+                steps = list(self._steps(json.loads(zlib.decompress(b"".join(p.value for p in parts)))))
+            except (zlib.error, ValueError, TypeError, AttributeError):
+                raise StoreError(f"{base.decode()} in etcd is damaged") from None
+            await self._carry_out(steps)
         self._may_have_journal = False
 
     async def _carry_out(self, steps: list[list[Any]]) -> None:
@@ -187,7 +180,7 @@ class EtcdStore:
         self._may_have_journal = False
 
     def _without_journal(self) -> list[Any]:
-        base = self._link.key("journal/")
+        base = self._link.key(JOURNAL)
         return [etcd.delete(base, etcd.end_of(base))]
 
     def _steps(self, writes: Sequence[_Write]) -> Iterator[list[Any]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from hopsteer_controller.store.documents import encode_document
-from hopsteer_controller.store.interface import MAX_WAITING_CALLS, Change, Document, StoreError
+from hopsteer_controller.store.interface import MAX_WAITING_CALLS, Change, Document, Store, StoreError
 from hopsteer_controller.store.sqlite_file import open_database
 
 _Result = TypeVar("_Result")
@@ -26,21 +26,16 @@ _CAUSES = {
 _ROWS = "FROM documents WHERE table_name = ?"
 
 
-class SqliteStore:
-    """`failure` is why the latest write failed, if it did. `shed` counts the calls that found no room."""
+class SqliteStore(Store):
+    """`shed` counts the calls that found no room."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.failure: str | None = None
         self.shed = 0
         self._database = open_database(path)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
         self._waiting = 0
         self._is_closed = False
-
-    async def get(self, table: str, key: str) -> Document | None:
-        found = await self.scan(table, start=key, end=key + "\0")
-        return found[0][1] if found else None
 
     async def scan(
         self,
@@ -59,16 +54,6 @@ class SqliteStore:
         return await self._call(
             "read", lambda: [(key, json.loads(text)) for key, text in self._database.execute(query, values)]
         )
-
-    async def commit(self, changes: Sequence[Change]) -> None:
-        batch = list(changes)
-        if batch:
-            try:
-                await self._call("write", lambda: self._write(batch))
-            except StoreError as error:
-                self.failure = str(error)
-                raise
-            self.failure = None
 
     async def trim(self, table: str, *, before: str = "", keep: int | None = None) -> int:
         if keep is not None:
@@ -89,6 +74,9 @@ class SqliteStore:
             closed = self._thread.submit(self._database.close)
             self._thread.shutdown(wait=False)
             await asyncio.shield(asyncio.wrap_future(closed))
+
+    async def _commit(self, changes: list[Change]) -> None:
+        await self._call("write", lambda: self._write(changes))
 
     async def _call(self, verb: str, work: Callable[[], _Result]) -> _Result:
         if self._is_closed:
