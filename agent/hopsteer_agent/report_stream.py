@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from itertools import islice
 from random import Random
 from typing import NamedTuple
@@ -17,8 +16,7 @@ from hopsteer_agent.open_report import OpenReport
 from hopsteer_agent.riders import Bundler
 from hopsteer_agent.settings import ControllerLinkSettings
 from hopsteer_proto.columns import MAX_REPORT_ROWS, to_columns
-from hopsteer_proto.dialler import Dialler, why_ended
-from hopsteer_proto.succession import DeposedError
+from hopsteer_proto.dialler import Dialler
 from hopsteer_proto.transport import bearer
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_proto.v1.controller_pb2_grpc import AgentServiceStub
@@ -65,8 +63,6 @@ class ReportStream:
         self.annex: Callable[[pb.Report], None] | None = None
         self._dialler = Dialler(settings)
         self._succession = self._dialler.succession
-        # How the last stream to each controller ended, since the last that was welcomed.
-        self._endings: dict[str, str] = {}
         self._hello = hello
         self._directory = directory
         self._on_directory_change = on_directory_change
@@ -121,22 +117,14 @@ class ReportStream:
             channel, token = await self._dialler.dial()
             async with channel:
                 call = getattr(AgentServiceStub(channel), self._METHOD)(metadata=bearer(token))
-                ending = await self._converse(call)
+                ending = await self._dialler.converse(
+                    call, self._write(call), self._read(call), self._await_successor()
+                )
                 self._note_break()
-            address = self._succession.address
-            if ending != self._endings.get(address):
-                log.warning("controller %s: not connected: %s; %s", address, ending, self._MEANWHILE)
-            self.state, self._endings[address] = f"not connected: {ending}", ending
-            await self._succession.move_on(self._backoff.next_delay_s())
-
-    async def _converse(self, call: Call) -> str:
-        """Returns why the stream ended."""
-        try:
-            with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
-                await run_together(self._write(call), self._read(call), self._await_successor())
-        except DeposedError as error:
-            return str(error)
-        return "another controller leads" if self._succession.has_successor else await why_ended(call)
+            self.state = f"not connected: {ending}"
+            await self._dialler.move_on(
+                ending, meanwhile=self._MEANWHILE, delay_s=self._backoff.next_delay_s()
+            )
 
     async def _await_successor(self) -> None:
         self._is_behind_shard.clear()
@@ -160,9 +148,7 @@ class ReportStream:
         async for message in call:
             changed = False
             if message.HasField("welcome"):
-                if refusal := self._succession.admit(message.welcome.term):
-                    raise DeposedError(refusal)
-                self._endings.clear()
+                self._dialler.admit(message.welcome.term)
                 if self.state != "connected":  # later ones only change the pace
                     log.info("controller %s: connected", self._succession.address)
                 self.state = "connected"

@@ -1,19 +1,24 @@
-"""Opens channels to the controller. It reads its files each time, so credentials rotate with no restart."""
+"""Keeps dialling the controller. It reads its files each time, so credentials rotate with no restart."""
 
 import asyncio
 import logging
+from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 import grpc
 
 from hopsteer_proto.link_settings import ControllerLinkSettings
-from hopsteer_proto.succession import Succession
+from hopsteer_proto.succession import DeposedError, Succession
 from hopsteer_proto.transport import CHANNEL_OPTIONS, channel_credentials, explain_failure
 from hopsteer_runtime.addresses import split_grpc_targets
 from hopsteer_runtime.credentials import read_secrets
+from hopsteer_runtime.daemon import run_together
 from hopsteer_runtime.errors import BadInputError
 
 log = logging.getLogger(__name__)
+
+_Call = grpc.aio.StreamStreamCall[Any, Any]
 
 
 class Dialler:
@@ -25,6 +30,8 @@ class Dialler:
         self._settings = settings
         self._token, self._tls = self._read()
         self._problem: str | None = None
+        # How the last stream to each controller ended, since the last that was welcomed.
+        self._endings: dict[str, str] = {}
 
     async def dial(self) -> tuple[grpc.aio.Channel, str]:
         """A channel to the likely leader, and the token to present. Half-copied files leave the last ones."""
@@ -37,6 +44,29 @@ class Dialler:
                 log.warning("%s; going on with the credentials that were read before", error)
             self._problem = str(error)
         return self._open(self.succession.address), self._token
+
+    async def converse(self, call: _Call, *jobs: Coroutine[Any, Any, None]) -> str:
+        """Runs the stream's jobs until one ends, and returns why the stream did."""
+        try:
+            with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
+                await run_together(*jobs)
+        except DeposedError as error:
+            return str(error)
+        return "another controller leads" if self.succession.has_successor else await _why_ended(call)
+
+    def admit(self, term: int) -> None:
+        """Takes the term in a Welcome. For a deposed leader's it raises what ends `converse`."""
+        if refusal := self.succession.admit(term):
+            raise DeposedError(refusal)
+        self._endings.clear()
+
+    async def move_on(self, ending: str, *, meanwhile: str, delay_s: float) -> None:
+        """It logs each controller's ending once."""
+        address = self.succession.address
+        if ending != self._endings.get(address):
+            log.warning("controller %s: not connected: %s; %s", address, ending, meanwhile)
+        self._endings[address] = ending
+        await self.succession.move_on(delay_s)
 
     def _open(self, address: str) -> grpc.aio.Channel:
         if tls := self._tls[address]:
@@ -51,7 +81,7 @@ class Dialler:
         return token, {address: channel_credentials(address, *files) for address in self._addresses}
 
 
-async def why_ended(call: grpc.aio.StreamStreamCall[Any, Any]) -> str:
+async def _why_ended(call: _Call) -> str:
     # gRPC puts that in place of the real status when a write meets a call that has just ended.
     if not call.done() or await call.details() == "Internal error from Core":
         return "the stream broke"

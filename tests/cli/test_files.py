@@ -1,4 +1,4 @@
-"""`hopsteer files`, and the files that `controller --check` opens."""
+"""`hopsteer files`, and the files that `--check` opens."""
 
 import json
 
@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import needs
 from tests.support.daemons import operate
+
+TOKEN = 'token_file = "token"'
 
 
 def test_files_are_copied_and_an_edit_is_kept_unless_forced(tmp_path):
@@ -35,9 +37,10 @@ def test_a_file_in_the_way_is_named(tmp_path):
         'influxdb = {url = "http://127.0.0.1:1", token_file = "secret"}',
         'influxdb = {url = "http://127.0.0.1:1", username = "u", password_file = "secret"}',
         'mqtt = {broker = "127.0.0.1:1", username = "u", password_file = "secret"}',
+        'etcd = {endpoints = "127.0.0.1:1", username = "u", password_file = "secret"}',
     ],
 )
-def test_check_opens_the_outputs_secrets(tmp_path, settings):
+def test_check_opens_the_secrets(tmp_path, settings):
     (tmp_path / "c.toml").write_text(settings)
     command = ("controller", "--config", tmp_path / "c.toml", "--check")
     assert "secret: No such file" in operate(*command).stderr
@@ -47,8 +50,18 @@ def test_check_opens_the_outputs_secrets(tmp_path, settings):
     assert operate(*command).returncode == 0
 
 
-def test_check_opens_the_certificate(tmp_path):
-    result = operate(
-        "controller", "--tls-cert", tmp_path / "a.pem", "--tls-key", tmp_path / "a.key", "--check"
-    )
+@pytest.mark.parametrize(
+    ("command", "settings"),
+    [
+        ("controller", 'tls_cert = "a.pem"\ntls_key = "a.key"'),
+        ("controller", 'etcd = {endpoints = "127.0.0.1:1", ca_file = "a.pem"}'),
+        ("controller", 'etcd = {endpoints = "127.0.0.1:1", cert_file = "a.pem", key_file = "a.key"}'),
+        ("shard", 'tls_cert = "a.pem"\ntls_key = "a.key"\n[controller]\naddress = "127.0.0.1:1"\n' + TOKEN),
+        ("shard", '[controller]\naddress = "127.0.0.1:1"\nca_file = "a.pem"\n' + TOKEN),
+    ],
+)
+def test_check_opens_the_certificates(tmp_path, command, settings):
+    (tmp_path / "c.toml").write_text(settings)
+    (tmp_path / "token").write_text("t" * 16)
+    result = operate(command, "--config", tmp_path / "c.toml", "--check")
     assert (result.returncode, "a.pem: No such file" in result.stderr) == (2, True)

@@ -1,10 +1,15 @@
 """A real controller, real shards, and agents behind them."""
 
+import asyncio
 import time
 
 import grpc
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
+from hopsteer_controller.server.streams import EndStreamError
+from hopsteer_controller.shards.relay import Relay
 from hopsteer_proto.columns import to_columns
 from hopsteer_proto.plan_messages import offer_to_message, plan_from_message
 from hopsteer_proto.records import Cause, Health
@@ -13,6 +18,7 @@ from hopsteer_telemetry import HopSummary, Link, QpKey, QpSummary
 from tests.support.agent_stream import agent
 from tests.support.daemons import Agent, Controller, Daemon, eventually, free_port, operate, settles
 from tests.support.offered_fabric import colliding, follow, offer, summaries
+from tests.support.store_contract import in_loop
 
 
 class Shard(Daemon):
@@ -93,6 +99,40 @@ def test_reports_behind_a_shard_are_checked_and_counted_as_direct_ones_are(site)
         counts = {"ingested": 2, "repeated": 1, "malformed": 1, "stale": 1, "missed": 2, "foreign_rows": 1}
         assert reports_of(client, "careless") == counts
     settles(lambda: [s.connected for s in client.agents() if s.name == "careless"], [False])
+
+
+def test_each_of_several_directory_queries_is_answered(site):
+    addresses = ["10.7.1.1", "10.7.1.2"]
+    with agent(site[2], "asking", nic_addresses=addresses, feedback_endpoint="10.7.1.1:7472") as stream:
+        stream.send(riders=[pb.AgentMessage(peer_query=pb.PeerQuery(nic_addresses=[a])) for a in addresses])
+        answers = (reply.peer_answer for reply in stream.replies if reply.HasField("peer_answer"))
+        assert list(next(answers).feedback_endpoints) == addresses[:1]
+        assert list(next(answers).feedback_endpoints) == addresses[1:]
+
+
+@in_loop
+async def test_a_shard_whose_leader_does_not_read_takes_no_more_agents(monkeypatch):
+    monkeypatch.setattr("hopsteer_controller.shards.relay._MAX_WAITING_BYTES", 0)
+    relay, opened = Relay(pb.ShardWelcome(period_ms=100)), pb.StreamOpened(hello=pb.Hello(name="n"))
+    first, second = (asyncio.create_task(relay.hold(None, opened)) for _ in range(2))
+    await asyncio.sleep(0)
+    assert relay.count_agents() == 1
+    with pytest.raises(EndStreamError, match="not keeping up"):
+        await second
+    first.cancel()
+
+
+def health_of(shard):
+    with grpc.insecure_channel(shard.address) as channel:
+        answer = HealthStub(channel).Check(HealthCheckRequest(), timeout=30)
+    return answer.ServingStatus.Name(answer.status)
+
+
+def test_a_shard_is_healthy_only_while_it_has_a_leader(folder):
+    with Controller(folder / "c") as controller, Shard(folder / "pod0", controller) as shard:
+        assert health_of(shard) == "SERVING"
+        controller.kill()
+        settles(lambda: health_of(shard), "NOT_SERVING")
 
 
 @pytest.mark.parametrize(("token", "code"), [("f" * 64, "UNAUTHENTICATED"), (None, "PERMISSION_DENIED")])

@@ -1,4 +1,4 @@
-"""What `agent` and `collector` share: their flags, and how those become settings."""
+"""What `agent`, `collector` and `shard` share: their flags, and how those become settings."""
 
 from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
@@ -54,6 +54,7 @@ def run_daemon(
     *,
     role: str,
     settings_keys: Mapping[str, str],
+    check_files: Callable[[_SettingsT], None] = lambda _: None,
 ) -> None:
     """`settings_keys` has the daemon's own flags whose settings go by other names."""
     from hopsteer.views.output import print_json
@@ -67,6 +68,7 @@ def run_daemon(
     given = {keys.get(name, name): value for name, value in flags.items() if value != ()}
     settings = load_settings(model, config, given)
     if check:
+        check_files(settings)
         print_json(settings.model_dump(mode="json"))
     else:
         run_until_signalled(lambda: serve(settings))

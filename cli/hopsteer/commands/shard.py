@@ -20,7 +20,7 @@ def shard(**flags: Any) -> None:
 
     Everything else passes through, both ways. Agents dial it as they would the controller.
     """
-    from hopsteer_controller.shards.daemon import serve
+    from hopsteer_controller.shards.daemon import check_files, serve
     from hopsteer_controller.shards.settings import ShardSettings
 
-    run_daemon(serve, ShardSettings, flags, role="shard", settings_keys={})
+    run_daemon(serve, ShardSettings, flags, role="shard", settings_keys={}, check_files=check_files)

@@ -42,7 +42,7 @@ class Downlink:
     def __init__(self, context: grpc.aio.ServicerContext[bytes, bytes], turnstile: Turnstile) -> None:
         self._context, self._turnstile = context, turnstile
         self._turn = asyncio.Lock()
-        self._waiting: dict[str | None, pb.ControllerMessage] = {}
+        self._waiting: dict[object, pb.ControllerMessage] = {}
         self._pusher: asyncio.Task[None] | None = None
         self._is_closed = False
 
@@ -50,10 +50,11 @@ class Downlink:
         async with self._turn:
             await self._context.write(message.SerializeToString())
 
-    def push(self, message: pb.ControllerMessage) -> None:
+    def push(self, message: pb.ControllerMessage, slot: int | None = None) -> None:
+        """With a `slot` it replaces only what waits in that, and not whatever is of its kind."""
         if not self._waiting:
             self._turnstile.enter(self._start_pushing)
-        self._waiting[message.WhichOneof("kind")] = message
+        self._waiting[message.WhichOneof("kind") if slot is None else slot] = message
 
     async def flush(self) -> None:
         # A stream that has broken is its reader's business.

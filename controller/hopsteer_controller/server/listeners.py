@@ -50,12 +50,17 @@ class Listeners:
         return listener
 
 
-class _Health(health.aio.HealthServicer):
+class Health(health.aio.HealthServicer):
     """It gives the leader's term with each answer, by which agents and clients tell who has taken over."""
 
     def __init__(self, tenure: Tenure | None) -> None:
         super().__init__()
         self._tenure = tenure
+
+    async def say(self, *, is_serving: bool) -> None:
+        answers = health_pb2.HealthCheckResponse
+        for name in ("", *(service.full_name for service in SERVICES)):
+            await self.set(name, answers.SERVING if is_serving else answers.NOT_SERVING)
 
     async def Check(self, request: Any, context: Any) -> Any:  # noqa: N802
         await self._tell_term(context)
@@ -72,12 +77,12 @@ class _Health(health.aio.HealthServicer):
             await context.send_initial_metadata(((TERM_HEADER, str(self._tenure.term)),))
 
 
-async def add_health(server: grpc.aio.Server, tenure: Tenure | None) -> None:
-    """A standby has no tenure."""
-    service, answers = _Health(tenure), health_pb2.HealthCheckResponse
-    for name in ("", *(service.full_name for service in SERVICES)):
-        await service.set(name, answers.SERVING if tenure else answers.NOT_SERVING)
+async def add_health(server: grpc.aio.Server, tenure: Tenure | None) -> Health:
+    """With no tenure, as for a standby, it starts as not serving."""
+    service = Health(tenure)
+    await service.say(is_serving=tenure is not None)
     health_pb2_grpc.add_HealthServicer_to_server(service, server)
+    return service
 
 
 def _has_listener(path: str) -> bool:

@@ -1,17 +1,14 @@
 """Runs a shard. It keeps nothing, and takes agents only while it has a leader to admit them."""
 
-import asyncio
 import logging
-from contextlib import suppress
 from random import Random
 
 import grpc
 from google.protobuf.message import DecodeError
 
 from hopsteer_controller.access.tls import ServerTls
-from hopsteer_controller.leadership.tenure import Tenure
 from hopsteer_controller.server.access import presented_digest
-from hopsteer_controller.server.listeners import add_health, bind_grpc
+from hopsteer_controller.server.listeners import Health, add_health, bind_grpc
 from hopsteer_controller.server.pacer import watch_load
 from hopsteer_controller.server.streams import (
     Context,
@@ -24,8 +21,7 @@ from hopsteer_controller.server.streams import (
 from hopsteer_controller.server.wakeups import batch_wakeups
 from hopsteer_controller.shards.relay import Call, Relay
 from hopsteer_controller.shards.settings import ShardSettings
-from hopsteer_proto.dialler import Dialler, why_ended
-from hopsteer_proto.succession import DeposedError
+from hopsteer_proto.dialler import Dialler
 from hopsteer_proto.transport import SERVER_OPTIONS, bearer
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_proto.v1.controller_pb2_grpc import AgentServiceStub
@@ -47,17 +43,26 @@ async def serve(settings: ShardSettings) -> None:
     shard, server = _Shard(settings), grpc.aio.server(options=_OPTIONS)
     codes: dict[type[Exception], grpc.StatusCode] = {DecodeError: grpc.StatusCode.INVALID_ARGUMENT}
     add_streams(server, codes, Connect=shard.hold, Collect=_turn_away, Relay=_turn_away)
-    await add_health(server, Tenure())
-    cert, key = settings.tls_cert, settings.tls_key
-    address = bind_grpc(
-        server, settings.grpc, ServerTls(cert, key, settings.tls_client_ca) if cert and key else None
-    )
+    health = await add_health(server, None)
+    address = bind_grpc(server, settings.grpc, _tls_of(settings))
     await server.start()
     try:
         log.info("shard %s is listening on %s", settings.name, address)
-        await shard.follow_leader()
+        await shard.follow_leader(health)
     finally:
         await server.stop(grace=0.1)
+
+
+def check_files(settings: ShardSettings) -> None:
+    """Opens each file that the settings name, as a start would."""
+    Dialler(settings.controller)
+    if tls := _tls_of(settings):
+        tls.grpc_credentials()
+
+
+def _tls_of(settings: ShardSettings) -> ServerTls | None:
+    cert, key = settings.tls_cert, settings.tls_key
+    return ServerTls(cert, key, settings.tls_client_ca) if cert and key else None
 
 
 async def _turn_away(context: Context) -> None:
@@ -82,40 +87,32 @@ class _Shard:
             context, pb.StreamOpened(hello=hello, token_sha256=digest, certified_names=names)
         )
 
-    async def follow_leader(self) -> None:
-        succession, endings = self._dialler.succession, dict[str, str]()
+    async def follow_leader(self, health: Health) -> None:
+        dialler = self._dialler
         while True:
-            channel, token = await self._dialler.dial()
+            channel, token = await dialler.dial()
             async with channel:
                 call: Call = AgentServiceStub(channel).Relay(metadata=bearer(token))
-                ending = await self._converse(call)
-            if self._relay:
-                self._relay.close(_NO_LEADER)
-                self._relay, endings = None, {}
-            if ending != endings.get(succession.address):
-                log.warning(
-                    "controller %s: not connected: %s; agents steer alone", succession.address, ending
-                )
-            endings[succession.address] = ending
-            await succession.move_on(self._backoff.next_delay_s())
+                jobs = self._relay_on(call, health), dialler.succession.await_successor()
+                ending = await dialler.converse(call, *jobs)
+            await dialler.move_on(
+                ending, meanwhile="agents steer alone", delay_s=self._backoff.next_delay_s()
+            )
 
-    async def _converse(self, call: Call) -> str:
-        """Returns why the stream ended."""
-        succession = self._dialler.succession
-        try:
-            with suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError):
-                await run_together(self._relay_on(call), succession.await_successor())
-        except DeposedError as error:
-            return str(error)
-        return "another controller leads" if succession.has_successor else await why_ended(call)
-
-    async def _relay_on(self, call: Call) -> None:
+    async def _relay_on(self, call: Call, health: Health) -> None:
         await call.write(pb.ShardMessage(hello=pb.Hello(name=self._settings.name, mode="shard")))
         if not isinstance(first := await call.read(), pb.LeaderMessage):
             return
-        if refusal := self._dialler.succession.admit(first.welcome.term):
-            raise DeposedError(refusal)
-        log.info("controller %s: connected", self._dialler.succession.address)
+        self._dialler.admit(first.welcome.term)
         self._backoff.reset()
         relay = self._relay = Relay(first.welcome)
-        await run_together(relay.write(call), relay.read(call), watch_load(relay.pace, relay.count_agents))
+        try:
+            await health.say(is_serving=True)
+            log.info("controller %s: connected", self._dialler.succession.address)
+            await run_together(
+                relay.write(call), relay.read(call), watch_load(relay.pace, relay.count_agents)
+            )
+        finally:
+            self._relay = None
+            relay.close(_NO_LEADER)
+            await health.say(is_serving=False)

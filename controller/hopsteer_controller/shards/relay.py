@@ -25,6 +25,8 @@ _TURN_NS = 100 * MS_NS
 _BATCH_BYTES = 256 << 10
 # Past this much for the leader, agents are not read, and flow control holds them back.
 _MAX_WAITING_BYTES = 32 << 20
+# An agent asks for its whole directory in this many queries at most.
+_MAX_WAITING_ANSWERS = 64
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
@@ -34,6 +36,7 @@ class _Agent:
     member: Member
     downlink: Downlink
     owned: frozenset[str] = frozenset()
+    answers: int = 0
     is_admitted: asyncio.Event = field(default_factory=asyncio.Event)
     ending: asyncio.Future[EndStreamError] = field(default_factory=asyncio.Future)
 
@@ -65,6 +68,10 @@ class Relay:
 
     async def hold(self, context: Context, opened: pb.StreamOpened) -> None:
         """Serves one agent. Raises EndStreamError, or DecodeError."""
+        if not self._has_room.is_set():
+            raise EndStreamError(
+                grpc.StatusCode.UNAVAILABLE, "it is a shard, whose controller is not keeping up"
+            )
         member = Member(opened.hello.name, opened.hello.boot_id, 0)
         agent = _Agent(next(self._numbers), member, Downlink(context, self._turnstile))
         self._agents[agent.number] = agent
@@ -161,6 +168,9 @@ class Relay:
 
 def _deliver(agent: _Agent, delivery: pb.AgentDelivery) -> None:
     match delivery.WhichOneof("kind"):
+        case "message" if delivery.message.HasField("peer_answer"):
+            agent.answers += 1
+            agent.downlink.push(delivery.message, slot=agent.answers % _MAX_WAITING_ANSWERS)
         case "message":
             agent.downlink.push(delivery.message)
         case "admitted":
