@@ -8,6 +8,8 @@ from hopsteer_runtime.bounded import LruTable
 from hopsteer_runtime.units import SECOND_NS
 
 _GONE_SHOWN_FOR_NS = 86_400 * SECOND_NS
+# While its collector goes on reporting. By then the NIC's host may be capturing for itself.
+_UNMENTIONED_FOR_NS = 600 * SECOND_NS
 _MAX_ADDRESSES = 262_144
 
 
@@ -15,15 +17,20 @@ class Collectors:
     def __init__(self, agents: Fleet) -> None:
         self.fleet = Fleet()
         self._agents = agents
-        self._receivers: LruTable[str, bool] = LruTable(_MAX_ADDRESSES)
+        self._receivers: LruTable[str, tuple[Member, int]] = LruTable(_MAX_ADDRESSES)
 
-    def note_receivers(self, addresses: Iterable[str]) -> None:
+    def note_receivers(self, reporter: Member, addresses: Iterable[str]) -> None:
+        sighting = reporter, reporter.heard_ns
         for address in addresses:
-            self._receivers.touch(address, lambda _: True)
+            self._receivers.touch(address, lambda _: sighting)
+            self._receivers[address] = sighting
 
-    def is_seen_in_exports(self, address: str) -> bool:
+    def is_seen_in_exports(self, address: str, now_ns: int) -> bool:
         """Probes to such a NIC go unanswered when exports are sampled or lost, or the collector is down."""
-        return address in self._receivers
+        if address not in self._receivers:
+            return False
+        reporter, seen_ns = self._receivers[address]
+        return reporter.heard_ns - seen_ns < _UNMENTIONED_FOR_NS and now_ns - seen_ns < _GONE_SHOWN_FOR_NS
 
     def statuses(self, now_ns: int) -> tuple[CollectorStatus, ...]:
         alone = [_status(member, now_ns, in_agent=False) for member in self.fleet.members()]

@@ -7,10 +7,12 @@ from pathlib import Path
 import grpc
 import pytest
 
+from hopsteer_controller.collectors import Collectors
+from hopsteer_controller.fleet import Fleet, Member
 from hopsteer_proto.columns import MalformedReportError
 from hopsteer_proto.export_messages import add_drops, add_samples, read_drops, read_samples
 from hopsteer_proto.v1 import controller_pb2 as pb
-from hopsteer_runtime.units import MS_NS
+from hopsteer_runtime.units import MS_NS, SECOND_NS
 from hopsteer_telemetry import DropKind, DropReport, HopSummary, Link, QpKey, QpSummary, SampledHop
 from tests.support import agent_stream, needs
 from tests.support.collecting import TABLE, Collector, Switch, port_of
@@ -44,6 +46,20 @@ def status_of(client, name):
 
 def uplinks(client):
     return {status.link.egress_port for status in client.links() if status.link.switch_id == 101}
+
+
+def test_a_nic_counts_as_seen_in_exports_through_an_outage_but_not_for_ever():
+    collectors, running, down = Collectors(Fleet()), Member("a", 1, 0), Member("b", 1, 0)
+    collectors.note_receivers(running, ["moved on", "still there"])
+    collectors.note_receivers(down, ["cut off"])
+    running.heard_ns = hour_ns = 3600 * SECOND_NS
+    collectors.note_receivers(running, ["still there"])
+
+    def seen_at(now_ns):
+        nics = ("moved on", "still there", "cut off", "never seen")
+        return [nic for nic in nics if collectors.is_seen_in_exports(nic, now_ns)]
+
+    assert (seen_at(hour_ns), seen_at(26 * hour_ns)) == (["still there", "cut off"], [])
 
 
 def test_a_collector_reports_within_its_networks_until_it_is_revoked(controller, folder):

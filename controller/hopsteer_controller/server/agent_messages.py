@@ -71,7 +71,7 @@ class AgentMessages:
             case "news":
                 host_news, foreign = intake.checked_news(message.news, speaks_for)
                 _count_foreign(member, foreign)
-                is_blurred = state.collectors.is_seen_in_exports
+                is_blurred = partial(state.collectors.is_seen_in_exports, now_ns=member.heard_ns)
                 silences = tuple(silence for silence in host_news.silences if not is_blurred(silence.dst))
                 state.diagnoser.take_news(replace(host_news, silences=silences), sent_ns)
 
@@ -109,7 +109,7 @@ class AgentMessages:
         )
         state.diagnoser.observe_picks(picks)
         if exports:
-            state.collectors.note_receivers(intake.sampled_receivers(columns, speaks_for))
+            state.collectors.note_receivers(member, intake.sampled_receivers(columns, speaks_for))
             self._ingest_exports(member, exports, lambda qp: speaks_for(qp.dst) or owns(qp.src))
         if picks.untimed:
             warning = "sent rows that span minutes or more; has its clock been set?"
