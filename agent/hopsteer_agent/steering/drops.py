@@ -41,6 +41,7 @@ class DropWatch:
             route.count(packets=0, lost=notice.packets, gaps=notice.packets, now_ns=now_ns)
             for record in links if route.loss_ratio >= self._loss_ratio else ():
                 record.suspect(route.loss_ratio)
+                record.is_reported |= len(links) < len(route.links)
 
     def note_delivery(self, route: Route, summary: QpSummary, now_ns: int) -> None:
         """Takes a summary whose loss is unknown."""

@@ -36,6 +36,8 @@ class LinkRecord:
     own_bps: float = 0.0
     own_queue_pairs: int = 0
     suspected_loss_ratio: float = 0.0
+    # A switch has placed the loss here, so it is not suspected merely for lying on a lossy path.
+    is_reported: bool = False
     clean_run: int = 0
     # The loss-free run that proves it sound, and how often it has been given traffic short of that.
     proving_run: float = 0.0
@@ -103,6 +105,7 @@ class LinkRecord:
             self.suspected_loss_ratio, self.proving_run, self.trials = 0.0, 0.0, 0
         elif self.suspected_loss_ratio and self.clean_run >= self._clearing_run:
             self.suspected_loss_ratio, self.trials = 0.0, self.trials + 1
+        self.is_reported &= bool(self.suspected_loss_ratio)
 
 
 Links = tuple[LinkRecord, ...]

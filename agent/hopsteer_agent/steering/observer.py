@@ -232,11 +232,16 @@ class Observer:
         return route
 
     def _count_loss(self, route: Route, summary: QpSummary, lost: int, explains_ns: int, now_ns: int) -> None:
-        if lost and (
+        is_queued = (lost or route.tally) and (
             any(record.congested_within(explains_ns, now_ns) for record in route.links)
             or summary.overflowing_hop(self._settings.queue_bytes) is not None
-        ):
+        )
+        if lost and is_queued:
             return
+        # A queue's excused gaps, and a new port's probe, which can show none, would make a path look clean.
+        if route.tally and not is_queued and (not summary.is_probe or summary.udp_sport == route.port):
+            route.tally.packets += summary.requests
+            route.tally.gaps += summary.gaps if lost > 0 else 0
         route.count(packets=summary.requests, lost=lost, gaps=summary.gaps, now_ns=now_ns)
         lossy = lost > 0 and route.loss_ratio >= self._settings.loss_ratio
         for record in route.links:

@@ -20,6 +20,14 @@ _PRIOR_PACKETS = 20
 _DATA_IS_FRESH_NS = 500 * MS_NS
 
 
+@dataclass(slots=True)
+class Tally:
+    """Packets that arrived, and the gaps before them."""
+
+    packets: int = 0
+    gaps: int = 0
+
+
 @dataclass(slots=True, eq=False)
 class Route:
     """One path, a port known to lead to it, and its recent loss that no queue explains."""
@@ -43,6 +51,8 @@ class Route:
     gaps: float = 0.0
     halved_ns: int = 0
     avoided: frozenset[Link] = frozenset()
+    # Since the pair's paths began to be compared, if they ever have been.
+    tally: Tally | None = None
 
     def count(self, *, packets: int, lost: int, gaps: int, now_ns: int) -> None:
         halvings = (now_ns - self.halved_ns) // _LOSS_HALF_LIFE_NS
@@ -101,6 +111,9 @@ class PathMap:
     fruitless_ports: int = 0
     # While it is misled, `by_port` is true only of probes.
     foresight: Foresight = field(default_factory=Foresight)
+    # When the routes' tallies began, and when they were last looked at.
+    counted_since_ns: int = 0
+    compared_ns: int = 0
 
     def learn(self, summary: QpSummary, links: LinkView, now_ns: int) -> Route:
         port, path, is_data = summary.udp_sport, summary.path, not summary.is_probe
@@ -157,6 +170,7 @@ class PathMap:
             self.routes[path] = Route(
                 path, links.along(path), None, ends_at_host, avoided=links.avoided_on(self.src, path)
             )
+            self.routes[path].tally = Tally() if self.compared_ns else None
             self.peer_ports = len({known[-1] for known in self.routes}) if ends_at_host else 1
         return self.routes[path]
 

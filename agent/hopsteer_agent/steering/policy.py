@@ -11,6 +11,7 @@ from collections.abc import Container, Iterator
 from random import Random
 
 from hopsteer_agent.steering.by_load import LoadChooser, Sidestep
+from hopsteer_agent.steering.comparison import cleaner_routes
 from hopsteer_agent.steering.link_view import LinkRecord, Links
 from hopsteer_agent.steering.path_map import Route
 from hopsteer_agent.steering.qp_table import QpEntry, Standing
@@ -69,24 +70,9 @@ class Policy:
         unavoidable = entry.paths.unavoidable_links(route)
         fresh = self._fresh_routes(entry, route, unavoidable, now_ns)
         others = [item for item in fresh if only is None or item[0].path in only]
-        suspects = sum(record not in unavoidable for record in route.suspects)
         if evidence.is_fault:
-            # A bad link that every path crosses accounts for the loss, and would follow the QP anywhere.
-            risks = entry.paths.needless_risks(route)
-            is_cornered = len(route.avoided) > len(risks) and not route.black_holed
-            if is_cornered and not risks:
-                return Stay.SHARED
-            # Every QP should leave a lossy link, so there is no draw; and any queue is the smaller harm.
-            safer = [
-                (other, links)
-                for other, links in others
-                if (
-                    _count_suspects(links) < suspects
-                    if evidence.signal == "loss" and not is_cornered
-                    else other.avoided < route.avoided
-                )
-            ]
-            return self._least_busy(entry, safer, now_ns) or self._why_none(entry, others)
+            return self._leave_fault(entry, route, evidence, unavoidable, others, now_ns)
+        suspects = sum(record not in unavoidable for record in route.suspects)
         record = next(record for record in route.links if record.link == evidence.links[0])
         if any(self._is_as_bad(shared, record, entry, evidence, now_ns) for shared in unavoidable):
             return Stay.SHARED
@@ -99,6 +85,34 @@ class Policy:
             or self._choose_by_queue(entry, record, safe, evidence, now_ns)
             or self._why_none(entry, others)
         )
+
+    def _leave_fault(
+        self,
+        entry: QpEntry,
+        route: Route,
+        evidence: Evidence,
+        unavoidable: set[LinkRecord],
+        others: list[tuple[Route, Links]],
+        now_ns: int,
+    ) -> Route | Stay:
+        """Every QP should leave a lossy link, so there is no draw; and any queue is the smaller harm."""
+        risks = entry.paths.needless_risks(route)
+        own = tuple(record for record in route.links if record not in unavoidable)
+        # A bad link that every path crosses may account for the loss, which would follow the QP anywhere.
+        is_cornered = len(route.avoided) > len(risks) and not route.black_holed
+        if evidence.signal == "loss" and not is_cornered:
+            safer = {other for other, links in others if _count_suspects(links) < _count_suspects(own)}
+        else:
+            safer = {other for other, _ in others if other.avoided < route.avoided}
+        if evidence.signal == "loss" and not safer:
+            safer = {other for other, links in others if _count_reported(links) < _count_reported(own)}
+            safer.update(
+                cleaner_routes(entry.paths, route, unavoidable, margin=self._settings.margin, now_ns=now_ns)
+            )
+        if is_cornered and not (risks or safer or _count_reported(own)):
+            return Stay.SHARED
+        target = self._least_busy(entry, [item for item in others if item[0] in safer], now_ns)
+        return target or self._why_none(entry, others)
 
     def _is_as_bad(
         self, shared: LinkRecord, troubled: LinkRecord, entry: QpEntry, evidence: Evidence, now_ns: int
@@ -174,6 +188,10 @@ class Policy:
 
 def _count_suspects(links: Links) -> int:
     return sum(record.suspected_loss_ratio > 0 for record in links)
+
+
+def _count_reported(links: Links) -> int:
+    return sum(record.is_reported for record in links)
 
 
 def _sharers(record: LinkRecord, entry: QpEntry) -> float:
