@@ -1,4 +1,4 @@
-# From the project's root: docker build -f deploy/kubernetes/Dockerfile -t hopsteer:0.1.0 .
+# From the project's root: docker build -f deploy/kubernetes/Dockerfile -t hopsteer:0.2.0 .
 FROM python:3.12 AS build
 COPY . /source
 RUN python -m venv /opt/hopsteer && /opt/hopsteer/bin/pip install --no-cache-dir '/source[kubernetes]'

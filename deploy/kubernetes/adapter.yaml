@@ -49,7 +49,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: adapter
-          image: hopsteer:0.1.0
+          image: hopsteer:0.2.0
           args: [kubernetes, run, --config, /etc/hopsteer/settings/adapter.toml]
           ports:
             - name: extender

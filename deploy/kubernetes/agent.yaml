@@ -57,7 +57,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: agent
-          image: hopsteer:0.1.0
+          image: hopsteer:0.2.0
           args: [agent, --config, /etc/hopsteer/settings/agent.toml, --name, $(NODE_NAME)]
           env:
             - name: NODE_NAME

@@ -65,7 +65,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: controller
-          image: hopsteer:0.1.0
+          image: hopsteer:0.2.0
           args: [controller, --config, /etc/hopsteer/settings/controller.toml]
           ports:
             - {name: grpc, containerPort: 7471}

@@ -33,7 +33,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: shard
-          image: hopsteer:0.1.0
+          image: hopsteer:0.2.0
           args:
             - shard
             - --name=pod1

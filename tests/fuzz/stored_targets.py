@@ -11,9 +11,10 @@ from hopsteer_agent.move_log_reader import MoveLogReader
 from hopsteer_agent.scope_file import load_scope
 from hopsteer_agent.steering.scope import Scope
 from hopsteer_controller.access.register import Issued
-from hopsteer_controller.access.register_file import REGISTER_FILE, read_register
+from hopsteer_controller.access.register_file import ETCD_FILE, REGISTER_FILE, read_register
 from hopsteer_controller.history import documents
 from hopsteer_controller.isolation.cases import Case
+from hopsteer_controller.leadership.membership import read_membership
 from hopsteer_controller.rulebook import Rulebook
 from hopsteer_controller.store.documents import from_document
 from hopsteer_controller.store.interface import StoreError
@@ -110,6 +111,13 @@ TARGETS = (
     ),
     file_target(
         "scope", _read_scope, [json.dumps(_SCOPE)], mutate=mutate_json, refusals=(), inputs=1000, quick=20
+    ),
+    file_target(
+        "membership",
+        lambda path: read_membership(path.parent),
+        [saved("tests/release/0.2.0/etcd/etcd.json")],
+        called=ETCD_FILE,
+        mutate=mutate_json,
     ),
     file_target("directory", _read_directory, [json.dumps(_DIRECTORY)], mutate=mutate_json, refusals=()),
     file_target(

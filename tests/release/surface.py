@@ -25,6 +25,7 @@ from hopsteer_controller.schedulers.kubernetes.settings import KubernetesSetting
 from hopsteer_controller.schedulers.slurm.settings import SlurmSettings
 from hopsteer_controller.server.settings import ControllerSettings
 from hopsteer_controller.service.catalogue import OPERATIONS
+from hopsteer_controller.shards.settings import ShardSettings
 from hopsteer_proto import v1
 from hopsteer_sim.scenario.scenario import Scenario, bundled_scenarios
 from hopsteer_telemetry import wire
@@ -38,6 +39,7 @@ _SETTINGS = {
     "collector": LoneCollectorSettings,
     "controller": ControllerSettings,
     "kubernetes": KubernetesSettings,
+    "shard": ShardSettings,
     "slurm": SlurmSettings,
     "scenario": Scenario,
 }

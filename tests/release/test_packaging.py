@@ -21,6 +21,13 @@ def test_every_file_in_a_package_is_a_module_or_package_data():
     assert sorted(present - packed) == []
 
 
+def test_this_release_is_frozen_and_the_manifests_name_its_image():
+    version = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["version"]
+    manifests = "".join(path.read_text() for path in PROJECT.glob("deploy/kubernetes/*"))
+    assert set(re.findall(r"\bhopsteer:(\d\S*)", manifests)) == {version}
+    assert (PROJECT / "tests/release" / version / "surface.txt").exists()
+
+
 def test_the_build_bundles_the_folders_that_the_command_gives_out():
     assert ast.literal_eval(re.search(r"BUNDLED = (.*)", (PROJECT / "setup.py").read_text())[1]) == [*FOLDERS]
     grafted = re.findall(r"graft (.*)", (PROJECT / "MANIFEST.in").read_text())

@@ -6,6 +6,8 @@ import click
 import pytest
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 
+from hopsteer_controller.diagnosis.diagnoser import Diagnoser
+from hopsteer_telemetry import Link
 from tests.release.surface import broken, commands, contract_facts, descriptor, facts
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.txt"))
@@ -53,3 +55,11 @@ def test_a_flag_may_be_added_but_not_removed_or_demanded():
     assert broken(having(), having(optional)) == broken(having(required), having(optional)) == []
     assert broken(having(optional), having()) == ["gone: c --seed VALUE"]
     assert broken(having(optional), having(required)) == ["new: c demands --seed"]
+
+
+def test_a_released_shards_rollup_is_understood():
+    diagnoser, now_ns = Diagnoser(remember_ns=10**11), 10**10
+    diagnoser.merge_rollup("pod0", (Path(__file__).parent / "0.2.0/rollup.bin").read_bytes(), now_ns)
+    diagnoser.close_period(now_ns)
+    (status,) = diagnoser.link_statuses([Link(101, 11)], now_ns)
+    assert (status.health, status.mean_queue_bytes, status.max_queue_bytes) == ("healthy", 2000, 3000)
