@@ -1,22 +1,14 @@
-"""Converts links, moves and rules to and from their protobuf messages."""
+"""Converts links and moves to and from their protobuf messages."""
 
 from typing import Any
 
 from google.protobuf.message import Message
 
-from hopsteer_proto.records import (
-    Evidence,
-    Move,
-    NamedLink,
-    Rule,
-    RuleKind,
-    Stage,
-)
+from hopsteer_proto.records import Evidence, Move, NamedLink, Stage
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_telemetry import Link, QpKey
 
 _STAGES = {pb.Stage.Value(f"STAGE_{stage.name}"): stage for stage in Stage}
-_RULE_KINDS = {pb.RuleKind.Value(f"RULE_KIND_{kind.name}"): kind for kind in RuleKind}
 _EVIDENCE_FIGURES = ("backlog_bytes", "link_bps", "loss_ratio", "sending_bps", "planned_load")
 
 
@@ -86,13 +78,3 @@ def move_from_message(message: pb.Move) -> Move:
         link_names=tuple(map(_name_from_message, message.link_names)),
         **_optional_fields(message, ("job", "move_id", "to_port", "plan_epoch")),
     )
-
-
-def rule_to_message(rule: Rule) -> pb.Rule:
-    fields: dict[str, Any] = vars(rule) | {"kind": f"RULE_KIND_{rule.kind.name}"}
-    return pb.Rule(**fields)
-
-
-def rule_from_message(message: pb.Rule) -> Rule:
-    kind = _RULE_KINDS.get(message.kind, RuleKind.UNKNOWN)
-    return Rule(kind, message.host, message.job, message.reason, message.since_ns)

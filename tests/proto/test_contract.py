@@ -89,7 +89,7 @@ def test_values_newer_than_this_client_read_as_unknown():
     assert from_message(records.Finding, pb.Finding(cause=99)).cause is Cause.UNKNOWN
     assert from_message(records.LinkStatus, pb.LinkStatus(health=99)).health is Health.UNKNOWN
     assert messages.move_from_message(pb.Move(stage=99)).stage is Stage.UNKNOWN
-    assert messages.rule_from_message(pb.Rule(kind=99)).kind is RuleKind.UNKNOWN
+    assert from_message(records.Rule, pb.Rule(kind=99)).kind is RuleKind.UNKNOWN
 
 
 def test_every_type_in_the_clients_calls_has_a_public_name():
