@@ -54,3 +54,8 @@ class LruTable(OrderedDict[_Key, _Item]):
             self.popitem(last=False)
             self.shed += 1
         return item
+
+    def drop_while(self, is_done: Callable[[_Item], bool]) -> None:
+        """From the entry reached least lately. These do not count as shed."""
+        while self and is_done(next(iter(self.values()))):
+            self.popitem(last=False)

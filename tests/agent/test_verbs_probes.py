@@ -3,6 +3,7 @@
 import ctypes
 import shutil
 import subprocess
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -115,6 +116,19 @@ def test_a_probe_that_never_left_makes_no_gap_and_a_new_run_starts_afresh(nic):
     sender = nic.open(nic.sender())
     sender.send(probe(50_000, psn) for psn in (10, 11, 15, 16, 9000))
     assert [packet[2] for packet in nic.flush(sender)] == [10, 11, 12, 13, 9000]
+
+
+def test_a_port_that_has_not_been_probed_for_a_minute_is_forgotten(nic, monkeypatch):
+    sender, monotonic = nic.open(nic.sender()), time.monotonic
+    sender.send([probe(50_000, 10), probe(50_001, 10)])
+    nic.flush(sender)
+    for later_s, psn in ((40, 20), (80, 30)):
+        monkeypatch.setattr(time, "monotonic", lambda later_s=later_s: monotonic() + later_s)
+        sender.send([probe(50_001, psn)])
+        nic.flush(sender)
+    assert [sender.as_asked(answer(port), LATER_NS) for port in (50_000, 50_001)] == [None, answer(50_001)]
+    sender.send([probe(50_000, 40), probe(50_001, 40)])
+    assert [packet[2] for packet in nic.flush(sender)] == [40, 13]
 
 
 def test_an_errand_is_sent_from_a_port_that_a_label_can_give_and_gets_its_answer(nic):

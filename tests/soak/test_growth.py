@@ -43,6 +43,14 @@ def test_the_ports_of_ended_queue_pairs_are_forgotten_and_a_lasting_ones_is_not(
     assert rehash.qp.dest_qp == 7
 
 
+def test_a_pairs_ports_share_their_paths_and_its_draws_are_bounded():
+    memory = PathMemory()
+    memory.add(sighting(PROBE_QP, 20_000 + n, n % 4, 1) for n in range(5000))
+    known = memory.pairs[PAIR]
+    assert (len(known.ports), len(known.draws_ns)) == (1024, 4096)
+    assert len({id(path) for path, _ in known.ports.values()}) == 4
+
+
 def test_keep_events_bounds_every_kind_and_raises_none():
     assert kept_at_most(HistorySettings().keep_events) == KEPT
     assert list(kept_at_most(200).values()) == [200, 200, 200, 100]

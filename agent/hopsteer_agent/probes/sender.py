@@ -1,12 +1,18 @@
 """Chooses how each address sends its probes, and checks by their answers that they went as asked."""
 
 import logging
+import time
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from hopsteer_agent.probe_socket import ProbeSocket, header_of
-from hopsteer_agent.probes.verbs_thread import MAX_REMEMBERED_PORTS, VerbsThread, labelled_port
+from hopsteer_agent.probes.verbs_thread import (
+    MAX_REMEMBERED_PORTS,
+    PORT_REMEMBERED_S,
+    VerbsThread,
+    labelled_port,
+)
 from hopsteer_agent.settings import AgentSettings
 from hopsteer_agent.steering.actions import Probe
 from hopsteer_agent.steering.foresight import Blindness
@@ -24,6 +30,7 @@ _OLD_ANSWERS_FOR_NS = 5 * SECOND_NS
 class _Asked(NamedTuple):
     udp_sport: int
     by_verbs: bool
+    time_s: float
 
 
 class ProbeSender:
@@ -64,7 +71,8 @@ class ProbeSender:
         }
 
     def send(self, probes: Iterable[Probe]) -> None:
-        backend = self._settings.probes.backend
+        backend, now_s = self._settings.probes.backend, time.monotonic()
+        self._asked.drop_while(lambda asked: now_s - asked.time_s > PORT_REMEMBERED_S)
         for probe in probes:
             by_verbs = self._suits_verbs(probe) and self._verbs.is_ready(probe.src)
             port = labelled_port(probe.udp_sport) if by_verbs else probe.udp_sport
@@ -81,8 +89,8 @@ class ProbeSender:
                     self._backends[probe.src] = None
                 continue
             key = (probe.src, probe.dst, port)
-            self._asked.touch(key, lambda _: _Asked(0, by_verbs=False))
-            self._asked[key] = _Asked(probe.udp_sport, by_verbs)
+            self._asked.touch(key, lambda _: _Asked(0, by_verbs=False, time_s=0))
+            self._asked[key] = _Asked(probe.udp_sport, by_verbs, now_s)
 
     def as_asked(self, summary: QpSummary, now_ns: int) -> QpSummary | None:
         """Takes any summary of this host's packets. `None` stands for an answer that must teach nothing."""

@@ -21,6 +21,8 @@ from hopsteer_telemetry.wire.roce import PSN_MODULUS
 log = logging.getLogger(__name__)
 
 MAX_REMEMBERED_PORTS = 65_536
+# Most ports are probed only once. Receivers forget one after 30 s, and answer well before that.
+PORT_REMEMBERED_S = 60
 _MAX_WAITING = 256
 _RETRY_AFTER_S = 30
 _CLOSE_WITHIN_S = 2
@@ -42,6 +44,7 @@ class _Switch(NamedTuple):
 class _Run:
     asked: Probe
     next_psn: int
+    asked_s: float = 0
 
 
 class VerbsThread:
@@ -131,7 +134,8 @@ class VerbsThread:
             and (probe.psn - run.asked.psn) % PSN_MODULUS > _LONGEST_SKIP
         ):
             run.next_psn = probe.psn
-        run.asked = probe
+        run.asked, run.asked_s = probe, time.monotonic()
+        self._runs.drop_while(lambda old: run.asked_s - old.asked_s > PORT_REMEMBERED_S)
         try:
             sender.send(probe.dst, port, run.next_psn)
         except UnreachableError:

@@ -1,6 +1,7 @@
 """The paths that data and probes have taken between each pair of addresses, and the ports that led there."""
 
-from collections import deque
+from array import array
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -41,10 +42,10 @@ class Witness(NamedTuple):
 class PairPaths:
     # When each was last seen.
     paths: dict[Path, int] = field(default_factory=dict)
-    # By QP number and port: the path, and when it was last seen. The stalest comes first.
-    ports: dict[tuple[int, int], tuple[Path, int]] = field(default_factory=dict)
+    # By QP number and port, as one number: the path, and when it was last seen. The stalest comes first.
+    ports: dict[int, tuple[Path, int]] = field(default_factory=dict)
     # When probes from new ports arrived. Each is a fresh draw of the switches' hashes.
-    draws_ns: deque[int] = field(default_factory=lambda: deque(maxlen=_MAX_DRAWS))
+    draws_ns: "array[int]" = field(default_factory=lambda: array("q"))
     last_ns: int = 0
 
     def forget_old(self, now_ns: int) -> None:
@@ -52,8 +53,13 @@ class PairPaths:
         ports, draws_ns = self.ports, self.draws_ns
         while len(ports) > _MAX_PORTS or now_ns - next(iter(ports.values()))[1] > _PORT_LIFETIME_NS:
             del ports[next(iter(ports))]
-        while len(draws_ns) > 1 and now_ns - draws_ns[0] > _DRAW_LIFETIME_NS:
-            draws_ns.popleft()
+        if len(draws_ns) > 1:
+            stale = bisect_left(draws_ns, now_ns - _DRAW_LIFETIME_NS, hi=len(draws_ns) - 1)
+            del draws_ns[: max(stale, len(draws_ns) - _MAX_DRAWS)]
+
+    def shared(self, path: Path) -> Path:
+        """The copy that is kept already, since a thousand ports lead along a few paths."""
+        return next((known for known in self.paths if known == path), path)
 
 
 class PathMemory:
@@ -68,8 +74,8 @@ class PathMemory:
             if path[1].switch_id is None:  # links with no names cannot be matched between pairs
                 continue
             known = self.pairs.touch(qp[:2], _new_pair)
-            before, _ = known.ports.pop((qp.dest_qp, port), (None, 0))
-            known.ports[qp.dest_qp, port] = path, last_ns
+            before, _ = known.ports.pop(key := qp.dest_qp << 16 | port, (None, 0))
+            known.ports[key] = before if before == path else known.shared(path), last_ns
             if before is None and qp.dest_qp == PROBE_QP:
                 known.draws_ns.append(last_ns)
             elif before is not None and before != path:

@@ -19,6 +19,8 @@ MIGRATIONS = (
 )
 
 _MAX_IDLE_WAL_BYTES = 8 << 20
+# Enough for the trees' upper pages. The rest are written once and seldom read, and the kernel caches them.
+_CACHE_KIB = 512
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 
@@ -79,7 +81,7 @@ def _connect(path: Path, locking_mode: str) -> sqlite3.Connection:
     database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
     database.executescript(
         f"PRAGMA locking_mode = {locking_mode}; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-        f" PRAGMA journal_size_limit = {_MAX_IDLE_WAL_BYTES}"
+        f" PRAGMA journal_size_limit = {_MAX_IDLE_WAL_BYTES}; PRAGMA cache_size = -{_CACHE_KIB}"
     )
     return database
 
