@@ -12,11 +12,12 @@ from random import Random
 
 from benchmarks.soak import checks, flatness
 from benchmarks.soak.fabric import SPARE_HOSTS, Fabric, Flow
-from benchmarks.soak.faults import LENGTHS_S, Fault
+from benchmarks.soak.faults import Fault
 from benchmarks.soak.members import Member, Site
 from benchmarks.soak.traffic import TICK_S, Traffic
 from hopsteer_proto.client import Client, ControllerError
 from hopsteer_runtime.units import SECOND_NS
+from hopsteer_telemetry import Link
 
 # Back-offs and TCP's retransmissions are as long as the outage before them, and the machine may be busy.
 PATIENCE_S = 60
@@ -56,10 +57,11 @@ class Soak:
         if any(member.kind in ("controller", "etcd") for member in fault.victims):
             self.leader = None
         with fault.in_force():
-            with self._jam_under_a_flow(fault) as flow:
-                waits_s = self._await("steering", lambda: self._not_steered(flow))
-            # Only now and then: with a new lossy link every few seconds, every path would soon be suspect.
-            self.fabric.lossy = self.fabric.uplink_of(flow) if fault.length_s == max(LENGTHS_S) else None
+            with self._holding_a_flow(fault) as flow:
+                self.fabric.jammed = self.fabric.uplink_of(flow)
+                waits_s = self._await("queue", lambda: self._still_on(self.fabric.jammed, flow))
+                self.fabric.jammed, self.fabric.lossy = None, self.fabric.uplink_of(flow)
+                waits_s |= self._await("loss", lambda: self._still_on(self.fabric.lossy, flow))
             time.sleep(max(0, ends_s - time.monotonic()))
             self.fabric.lossy = None
         self.faults[f"{fault.kind} {'+'.join(sorted({member.kind for member in fault.victims}))}"] += 1
@@ -130,7 +132,7 @@ class Soak:
                 )
 
     @contextmanager
-    def _jam_under_a_flow(self, fault: Fault) -> Iterator[Flow]:
+    def _holding_a_flow(self, fault: Fault) -> Iterator[Flow]:
         """The flow's two agents are running, though either may be cut off from the controller."""
         down = [n for n, m in enumerate(self.site.agents) if m in fault.victims and fault.kind != "cut"]
         while True:
@@ -138,20 +140,19 @@ class Soak:
                 running = [f for f in self.fabric.flows if f.source not in down and f.target not in down]
                 if flows := list(filter(self._gets_feedback, running)):
                     flow = self._rng.choice(flows)
-                    flow.is_held, self.fabric.jammed = True, self.fabric.uplink_of(flow)
+                    flow.is_held = True
                     break
             time.sleep(TICK_S)
         yield flow
-        flow.is_held, self.fabric.jammed = False, None
+        flow.is_held = False
 
     def _gets_feedback(self, flow: Flow) -> bool:
         """A sender that is first met while the controller is away gets none, as docs/agent.md says."""
         cache = self.site.agents[flow.target].folder / "directory.json"
         return cache.exists() and flow.qp.src in json.loads(cache.read_text())["endpoints"]
 
-    def _not_steered(self, flow: Flow) -> str | None:
-        is_stuck = self.fabric.uplink_of(flow) == self.fabric.jammed
-        return f"{flow.qp} is still on the jammed link, {self.fabric.jammed}" if is_stuck else None
+    def _still_on(self, link: Link | None, flow: Flow) -> str | None:
+        return f"{flow.qp} is still on {link}" if self.fabric.uplink_of(flow) == link else None
 
     def _tick(self) -> None:
         with self._fabric_lock:
