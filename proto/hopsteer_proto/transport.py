@@ -37,6 +37,8 @@ SERVER_OPTIONS = [
     # Probing would grow each stream's window to megabytes, and all of that fills when the server is behind.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.enable_channelz", 0),
+    # Otherwise one long message leaves its connection reading into blocks of 64 kB, which trebles its memory.
+    ("grpc.experimental.tcp_max_read_buffer_size", 8192),
     # A whole fleet reconnects after a restart; the defaults refuse streams past 1,000.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 20_000),

@@ -61,7 +61,7 @@ def test_cables_are_moved_contested_and_forgotten_alike(seed):
                 LinkLoad(None, None, ends=ends, last_ns=now_ns, speed_bps=bps) for ends, bps in sightings
             )
             plain.add(dict(enumerate(loads)), now_ns)
-            filing.add_columns(crossings_of(sightings, now_ns), now_ns)
+            list(filing.add_columns(crossings_of(sightings, now_ns), now_ns))
             has_filed |= filing.has_filed
         assert kept(filing) == kept(plain)
     assert has_filed

@@ -38,7 +38,7 @@ _LARGE = 4096
 _LARGE_REST_NS = 20 * SECOND_NS
 # That takes seconds, so it waits for passes that change nothing, but not for ever.
 _SETTLES_WITHIN_NS = 60 * SECOND_NS
-_ROWS_PER_STEP = 1024
+_ROWS_PER_STEP = 4096
 # A pass over the columns that finds nothing new is followed by a rest of some fifty times its work.
 _REST_NS_PER_ROW = 50_000
 
@@ -186,7 +186,7 @@ class CablingKeeper:
         def steps() -> Steps[None]:
             for start in range(0, len(columns), _ROWS_PER_STEP):
                 crossings = crossings_in(columns, slice(start, start + _ROWS_PER_STEP), after_ns)
-                self.survey.add_columns(crossings, now_ns)
+                yield from self.survey.add_columns(crossings, now_ns)
                 yield
 
         await run_in_turns(steps())

@@ -4,7 +4,7 @@ Each end has a row, in the order of a key made of its device and port. The ledge
 up to date: a cable that meets a rival is taken out, and the survey judges between them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -49,13 +49,17 @@ class Crossings(NamedTuple):
     def named(self, devices: Ints) -> list[int | str]:
         return [device if device >= 0 else self.addresses[~device] for device in devices.tolist()]
 
-    def sightings(self, at: Ints) -> list[tuple[Ends, int, int | None]]:
+    def only(self, at: Ints) -> "Crossings":
+        columns = self.devices[:, at], self.ports[:, at], self.last_ns[at], self.speeds_bps[at]
+        return Crossings(*columns, self.addresses)
+
+    def sightings(self) -> list[tuple[Ends, int, int | None]]:
         near, far = (
             zip(self.named(devices), [None if p == NO_PORT else p for p in ports.tolist()], strict=True)
-            for devices, ports in zip(self.devices[:, at], self.ports[:, at], strict=True)
+            for devices, ports in zip(self.devices, self.ports, strict=True)
         )
         ends = zip(near, far, strict=True)
-        return list(zip(ends, self.last_ns[at].tolist(), self.speeds_bps[at].tolist(), strict=True))
+        return list(zip(ends, self.last_ns.tolist(), self.speeds_bps.tolist(), strict=True))
 
 
 class Ledger:
@@ -81,11 +85,7 @@ class Ledger:
 
     def note(self, crossings: Crossings) -> tuple[Ints, bool]:
         """Returns the places of the links that it lacks, and whether a picture of the rest would change."""
-        devices, inverse = np.unique(crossings.devices, return_inverse=True)
-        numbers = np.array(
-            [self._numbers.get(name, _STRANGER) for name in crossings.named(devices)], np.int64
-        )
-        keys = _keys_of(numbers[inverse].reshape(2, -1), crossings.ports, crossings.devices < 0)
+        keys = _keys_in(crossings, lambda name: self._numbers.get(name, _STRANGER))
         at, is_known = self._find(keys[0])
         is_known[is_known] = self._rows["far_key"][at[is_known]] == keys[1, is_known]
         at, speeds_bps = at[is_known], crossings.speeds_bps[is_known]
@@ -102,18 +102,49 @@ class Ledger:
         self._rows[at] = rows
         return np.flatnonzero(~is_known), bool(has_changed)
 
+    def put_lone(self, crossings: Crossings) -> Ints:
+        """Files the new cables whose ends no other has, here or among these. Returns the rest's places."""
+        keys, (near, far) = _keys_in(crossings, self._number_for), crossings.devices
+        # As in a Cable, a NIC's end comes first, or else the lower switch's.
+        sides = ((far < 0) | (near > far)).astype(np.int64)
+        firsts, seconds = np.where(sides, keys[::-1], keys)
+        _, shown_by, cable_of = np.unique(
+            _ranks(firsts) * len(sides) + _ranks(seconds), return_index=True, return_inverse=True
+        )
+        ends = np.array([firsts[shown_by], seconds[shown_by]])
+        ranks = _ranks(ends.ravel())
+        is_taken = (np.bincount(ranks)[ranks] > 1) | self._find(ends.ravel())[1]
+        is_lone = ~is_taken.reshape(2, -1).any(axis=0) & (near != far)[shown_by]
+        rows = np.zeros(ends.shape, _ROW)
+        rows["first_ns"], rows["periods"] = crossings.last_ns[shown_by], 1
+        np.maximum.at(rows["last_ns"], (slice(None), cable_of), crossings.last_ns)
+        stamped = _are_speeds(crossings.speeds_bps)
+        rows["speed_bps"][sides[stamped], cable_of[stamped]] = crossings.speeds_bps[stamped]
+        self._insert(ends[:, is_lone], rows[:, is_lone])
+        return np.flatnonzero(~is_lone[cable_of])
+
     def put(self, cables: Sequence[Cable]) -> None:
         """No other cable may be on any of their ends."""
         if not cables:
             return
         for device in {end.device: None for cable in cables for end in cable.ends}:
-            if self._numbers.setdefault(device, len(self._devices)) == len(self._devices):
-                self._devices.append(device)
+            self._number_for(device)
         keys, rows = self._keys_at([cable.ends for cable in cables]), np.zeros((2, len(cables)), _ROW)
-        rows["far_key"], rows["side"] = keys[::-1], [[0], [1]]
         for name in ("first_ns", "last_ns", "periods", "is_confirmed"):
             rows[name] = [getattr(cable, name) for cable in cables]
         rows["speed_bps"] = [[cable.speeds_bps[side] or 0 for cable in cables] for side in (0, 1)]
+        self._insert(keys, rows)
+
+    def _number_for(self, device: int | str) -> int:
+        if (number := self._numbers.setdefault(device, len(self._devices))) == len(self._devices):
+            self._devices.append(device)
+        return number
+
+    def _insert(self, keys: Ints, rows: NDArray[np.void]) -> None:
+        """Both have a row for the cables' first ends and one for their second."""
+        if not keys.size:
+            return
+        rows["far_key"], rows["side"] = keys[::-1], [[0], [1]]
         order = np.argsort(keys, axis=None)
         at = self._keys.searchsorted(keys.ravel()[order])
         self._keys = np.insert(self._keys, at, keys.ravel()[order])
@@ -198,6 +229,16 @@ class Inventory(NamedTuple):
 
     def cables(self) -> Iterator[Cable]:
         return chain(self.loose, self.ledger.cables())
+
+
+def _ranks(values: Ints) -> Ints:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _keys_in(crossings: Crossings, number_of: Callable[[int | str], int]) -> Ints:
+    devices, inverse = np.unique(crossings.devices, return_inverse=True)
+    numbers = np.array(list(map(number_of, crossings.named(devices))), np.int64)
+    return _keys_of(numbers[inverse].reshape(2, -1), crossings.ports, crossings.devices < 0)
 
 
 def _keys_of(numbers: Ints, ports: Ints, is_nic: NDArray[np.bool_]) -> Ints:

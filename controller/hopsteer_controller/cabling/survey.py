@@ -6,10 +6,13 @@ one of its ends: the newcomer must last, while the old one is seen no more.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+import numpy as np
+
 from hopsteer_controller.cabling.cables import CONFIRMING_NS, CONFIRMING_PERIODS, Cable, End
 from hopsteer_controller.cabling.ledger import Crossings, Inventory, Ledger
 from hopsteer_controller.diagnosis.link_table import MAX_LINKS, SLACK_NS
 from hopsteer_controller.diagnosis.period import Ends, LinkLoad
+from hopsteer_controller.slices import Steps, batches
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import Link
 from hopsteer_topology.fabric import MAX_GBPS, MIN_GBPS, UNKNOWN_ID_BASE
@@ -77,12 +80,40 @@ class Survey:
         self._sweep(now_ns)
         self._see(((load.ends, load.last_ns, load.speed_bps) for load in loads.values() if load.ends), now_ns)
 
-    def add_columns(self, crossings: Crossings, now_ns: int) -> None:
-        """Takes some of one period's links. Only new cables and those with rivals cost any Python."""
+    def add_columns(self, crossings: Crossings, now_ns: int) -> Steps[None]:
+        """Takes some of one period's links. Only cables with rivals, or loose ones, become objects."""
         self._sweep(now_ns)
         unfiled, has_changed = self._ledger.note(crossings)
         self.revision += has_changed
-        sightings = crossings.sightings(unfiled)
+        if len(unfiled):
+            yield
+            for sightings in batches(self._file_new(crossings.only(unfiled)).sightings()):
+                yield
+                self._add_loose(sightings, now_ns)
+
+    def _file_new(self, crossings: Crossings) -> Crossings:
+        """Returns those that need judging."""
+        room = self._capacity - self.cable_count - len(self._newcomers)
+        if len(crossings.last_ns) > room or self._ledger.device_count >= 2 * self._capacity:
+            return crossings
+        is_loose = np.array([self._meets_loose(ends) for ends, _, _ in crossings.sightings()])
+        if is_loose.all():
+            return crossings
+        new, count = np.flatnonzero(~is_loose), self._ledger.cable_count
+        rivals = new[self._ledger.put_lone(crossings.only(new))]
+        self.revision += self._ledger.cable_count > count
+        return crossings.only(np.union1d(np.flatnonzero(is_loose), rivals))
+
+    def _meets_loose(self, spelling: Ends) -> bool:
+        near, far = spelling
+        if near in self._on_end or far in self._on_end or spelling in self._spelt:
+            return True
+        if near[1] is not None and far[1] is not None:
+            return (far, near) in self._spelt
+        ends = _ends_of(spelling)
+        return any(way in self.cables or way in self._newcomers for way in (ends, ends[::-1]))
+
+    def _add_loose(self, sightings: Sequence[tuple[Ends, int, int | None]], now_ns: int) -> None:
         self._unfile(self._ledger.take_at([_ends_of(ends) for ends, _, _ in sightings]))
         new = [ends for ends, _, _ in sightings if ends not in self._spelt]
         self._see(sightings, now_ns)

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import Any
@@ -33,6 +34,9 @@ from hopsteer_runtime.folders import own_folder
 
 log = logging.getLogger(__name__)
 
+# The loop lets go of the interpreter for each message. A busy thread would then keep it for 5 ms.
+_SWITCH_EVERY_S = 0.0002
+
 
 async def serve(
     settings: ControllerSettings,
@@ -46,6 +50,7 @@ async def serve(
         log.warning("%s", note)
     raise_descriptor_limit()
     batch_wakeups()
+    sys.setswitchinterval(_SWITCH_EVERY_S)
     listeners = Listeners(settings)
 
     async def lead(state: State, make_way: Callable[[], Awaitable[None]] | None = None) -> None:

@@ -4,11 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from hopsteer_controller.pace import Pace
 from hopsteer_controller.server.downlinks import Downlinks
+from hopsteer_controller.server.garbage import Garbage
 from hopsteer_controller.server.wakeups import backlog_ns
+from hopsteer_controller.slices import is_crowded
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.descriptors import raise_descriptor_limit
 from hopsteer_runtime.units import MS_NS, SECOND_NS, count_of, format_duration
@@ -23,7 +26,7 @@ _LOOK_EVERY_NS = 100 * MS_NS
 _HURRY_FOR_NS = 10 * SECOND_NS
 _MAX_HURRIED = 256
 _AWAITED_FOR_NS = 30 * SECOND_NS
-_SPARE_DESCRIPTORS = 128
+_SPARE_DESCRIPTORS = _MANY_STREAMS = 128
 
 
 async def watch_load(
@@ -31,18 +34,29 @@ async def watch_load(
 ) -> None:
     """Runs until cancelled. How late it wakes is how long all work on this event loop is waiting."""
     limit, has_warned = raise_descriptor_limit(), False
-    while True:
-        if not has_warned and (has_warned := count_streams() + _SPARE_DESCRIPTORS > limit):
-            log.warning("it may open only %d files, and each agent takes one; raise the hard limit", limit)
-        due_ns, was_overloaded = time.monotonic_ns() + _LOOK_EVERY_NS, pace.is_overloaded
-        await asyncio.sleep(_LOOK_EVERY_NS / SECOND_NS)
-        now_ns = time.monotonic_ns()
-        pace.note_wait(max(now_ns - due_ns, backlog_ns(now_ns)), now_ns)
-        if pace.is_overloaded and not was_overloaded:
-            log.warning("overloaded: routine reports and censuses are being shed, and urgent reports kept")
-        elif was_overloaded and not pace.is_overloaded:
-            log.warning("no longer overloaded; shed so far: %s", dict(pace.shed))
-        on_look()
+    with closing(Garbage()) as garbage:
+        while True:
+            if not has_warned and (has_warned := count_streams() + _SPARE_DESCRIPTORS > limit):
+                log.warning(
+                    "it may open only %d files, and each agent takes one; raise the hard limit", limit
+                )
+            await _time_a_wait(pace)
+            if pace.is_slowed or count_streams() > _MANY_STREAMS:
+                garbage.tend(may_pause=not is_crowded())
+            else:
+                garbage.close()
+            on_look()
+
+
+async def _time_a_wait(pace: Pace) -> None:
+    due_ns, was_overloaded = time.monotonic_ns() + _LOOK_EVERY_NS, pace.is_overloaded
+    await asyncio.sleep(_LOOK_EVERY_NS / SECOND_NS)
+    now_ns = time.monotonic_ns()
+    pace.note_wait(max(now_ns - due_ns, backlog_ns(now_ns)), now_ns)
+    if pace.is_overloaded and not was_overloaded:
+        log.warning("overloaded: routine reports and censuses are being shed, and urgent reports kept")
+    elif was_overloaded and not pace.is_overloaded:
+        log.warning("no longer overloaded; shed so far: %s", dict(pace.shed))
 
 
 class Pacer:
