@@ -31,7 +31,8 @@ SERVER_OPTIONS = [
     *_KEEPALIVE_OPTIONS,
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
     # Keepalive covers only connections with a call open, so an idle one whose host died would stay for ever.
-    ("grpc.max_connection_idle_ms", 300_000),
+    # It is closed after once to twice this long. A live client dials again at its next call.
+    ("grpc.max_connection_idle_ms", 30_000),
     # Otherwise a second controller binds the same port with no error, and they split the agents.
     ("grpc.so_reuseport", 0),
     # Probing would grow each stream's window to megabytes, and all of that fills when the server is behind.

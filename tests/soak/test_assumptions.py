@@ -40,7 +40,7 @@ def test_a_broker_that_hangs_up_just_after_a_publish_leaves_nothing_for_asyncio_
 
 
 def test_the_server_closes_a_connection_that_falls_silent_with_no_call_open():
-    options = [(key, value // 300 if "idle" in key else value) for key, value in SERVER_OPTIONS]
+    options = [(key, value // 30 if "idle" in key else value) for key, value in SERVER_OPTIONS]
     server = grpc.server(ThreadPoolExecutor(1), options=options)
     port = server.add_insecure_port("127.0.0.1:0")
     server.start()
