@@ -92,7 +92,13 @@ def _has_listener(path: str) -> bool:
     return False
 
 
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """gRPC gives a traceback for each answer whose caller has gone, as many have after a stall."""
+    return not (record.exc_info and type(record.exc_info[1]).__name__ == "ExecuteBatchError")
+
+
 def bind_grpc(server: grpc.aio.Server, address: str, tls: ServerTls | None) -> str:
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_worth_logging)
     # gRPC would take a Unix socket away from the process that is listening on it.
     if address.startswith("unix:") and _has_listener(address.removeprefix("unix:")):
         raise HopsteerError(f"cannot listen on {address}: it is in use")

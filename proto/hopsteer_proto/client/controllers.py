@@ -25,6 +25,8 @@ _OPTIONS = [*CHANNEL_OPTIONS, *REDIAL_OPTIONS, ("grpc.max_receive_message_length
 # How much longer than its timeout a call may take, if there are other controllers to take over.
 _TAKEOVER_S = 10
 _LOOK_EVERY_S = 0.25
+# A controller's server stops at each change of role, and gRPC cancels the calls that come just then.
+_RETRIED = (*UNREACHABLE, grpc.StatusCode.CANCELLED)
 
 _Metadata = tuple[tuple[str, str], ...]
 
@@ -45,8 +47,10 @@ class Controllers:
                 else grpc.insecure_channel(address, _OPTIONS)
             )
         self._term = 0
+        self._is_closed = False
 
     def close(self) -> None:
+        self._is_closed = True
         for channel in self._channels.values():
             channel.close()
 
@@ -68,7 +72,7 @@ class Controllers:
                 try:
                     return bytes(attempt.result())
                 except grpc.RpcError as error:
-                    if error.code() not in UNREACHABLE:
+                    if error.code() not in _RETRIED or self._is_closed:
                         raise CallFailedError({address: error}) from None
                     failures[address] = error
                 self._move_on(address, is_again=len(failures) == len(self._channels))
