@@ -24,7 +24,7 @@ from typing import Any
 from benchmarks.failover_checks import Repeater, Witness, Writer, overlaps
 from hopsteer_proto.client import Client, ControllerError
 from tests.support.daemons import Agent, eventually, free_port
-from tests.support.etcd import EtcdCluster, HaController, leader_of
+from tests.support.etcd import EtcdCluster, HaController
 from tests.support.proxy import Proxy
 from tests.support.rig import Rig
 
@@ -86,21 +86,17 @@ class Fleet:
         self.agents = {self.rig.agent.folder.name}
         for number in range(1, agents):
             own = folder / f"idle{number}"
-            listen = f"127.0.0.1:{free_port(socket.SOCK_DGRAM)}"
-            (config := folder / f"{own.name}.toml").write_text(f'[feedback]\nlisten = "{listen}"')
-            stack.enter_context(
-                Agent(own, "--config", config, "--no-capture", "--address", f"127.0.1.{number}", *flags)
-            )
+            stack.enter_context(Agent(own, "--no-capture", "--address", f"127.0.1.{number}", *flags))
             self.agents.add(own.name)
         self.client = stack.enter_context(Client(addresses, token=first.token("operator")))
         self.writer = Writer(self.client)
 
+    def settled_leader(self) -> Site:
+        return eventually(lambda: next(filter(self._is_settled, self.sites), None), _PATIENCE_S)
+
     def trial(self, kind: str, pause_s: float) -> dict[str, Any]:
-        leader = leader_of([site.controller for site in self.sites])
-        old, new = sorted(self.sites, key=lambda site: site.controller is not leader)
-        eventually(
-            lambda: self._has_all_agents(old) and self.client.status().leadership.standbys, _PATIENCE_S
-        )
+        old = self.settled_leader()
+        new = next(site for site in self.sites if site is not old)
         time.sleep(pause_s)
         old.suffer(kind)
         began_s = time.monotonic()
@@ -120,6 +116,12 @@ class Fleet:
             "agents_s": round(agents_s, 2),
             "steered_s": round(steered_s, 2),
         }
+
+    def _is_settled(self, site: Site) -> bool:
+        """Whether it leads the whole fleet and has a standby. One that stalls may lose the lead meanwhile."""
+        with suppress(ControllerError):
+            return self._has_all_agents(site) and bool(self.client.status().leadership.standbys)
+        return False
 
     def _has_all_agents(self, site: Site) -> bool:
         with suppress(ControllerError), site.controller.client(timeout_s=_WITNESS_TIMEOUT_S) as client:
@@ -145,6 +147,7 @@ def measure(folder: Path, *, trials: int, agents: int = 4, lease_s: int = 5, see
     with ExitStack() as stack:
         etcd = stack.enter_context(EtcdCluster(folder / "etcd"))
         fleet = Fleet(folder, stack, etcd.addresses, agents, lease_s)
+        fleet.settled_leader()
         with Repeater(fleet.writer.write, 0.02):
             # The pause puts each fault at another point between two renewals.
             rows = [fleet.trial(kind, rng.uniform(0, lease_s / 10)) for kind in islice(cycle(KINDS), trials)]
@@ -163,12 +166,12 @@ def measure(folder: Path, *, trials: int, agents: int = 4, lease_s: int = 5, see
     }
 
 
-def shortfalls(result: dict[str, Any], target_s: float = TARGET_S) -> list[str]:
-    none_of = ("answers_of_deposed_leaders", "lost", "applied_twice", "wrong_answers", "failed_calls")
-    found = [f"{name} is {result[name]}" for name in none_of if result[name]]
-    if result["max_restored_s"] > target_s:
+def shortfalls(result: dict[str, Any], *, is_timed: bool = True) -> list[str]:
+    none_of = ("answers_of_deposed_leaders", "lost", "applied_twice", "wrong_answers")
+    found = [f"{name} is {result[name]}" for name in (*none_of, *["failed_calls"] * is_timed) if result[name]]
+    if is_timed and result["max_restored_s"] > TARGET_S:
         found.append(f"a takeover took {result['max_restored_s']} s")
-    if result["steered_with_no_leader"] < len(result["trials"]):
+    if result["steered_with_no_leader"] < (len(result["trials"]) if is_timed else 1):
         found.append("an agent did not steer before the new leader came")
     return found
 

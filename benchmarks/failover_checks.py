@@ -1,5 +1,6 @@
 """Judges a failover from outside, by what the controllers answered and when, and by no log or etcd key."""
 
+import sys
 import threading
 import time
 from collections import Counter
@@ -104,8 +105,10 @@ class Writer:
                     f"n{number}", reason=reason, force=True
                 ).is_changed
                 self.in_force[f"n{number}"] = reason
-        except ControllerError:
+        except ControllerError as error:
+            print(f"{reason} failed with {error.code}: {error}", file=sys.stderr)
             self.failed += 1
+            self.wrong_answers += not error.is_unreachable
             return
         self.acknowledged.append(reason)
         self.spans_s.append((sent_s, time.monotonic()))

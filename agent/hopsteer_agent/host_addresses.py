@@ -33,9 +33,8 @@ def feedback_listen(settings: AgentSettings, addresses: Sequence[str]) -> Endpoi
     if settings.feedback.listen:
         return parse_ip_endpoint(settings.feedback.listen)
     if not (settings.feedback.key_file or settings.controller.address):
-        return Endpoint(
-            "127.0.0.1", FEEDBACK_PORT
-        )  # with no source of keys, nothing from outside could be trusted
+        # With no source of keys, nothing from outside could be trusted.
+        return Endpoint("127.0.0.1", FEEDBACK_PORT)
     return Endpoint("::" if any(":" in address for address in addresses) else "0.0.0.0", FEEDBACK_PORT)
 
 

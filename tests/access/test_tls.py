@@ -55,7 +55,7 @@ def test_a_real_agent_needs_only_its_folder_and_stops_reporting_when_revoked(con
         document = json.loads(operate("links", "--json", "--credentials", controller.out / "vera").stdout)
         return [item["name"] for item in document["agents"] if item["connected"]]
 
-    flags = ("--no-capture", "--address", "10.0.2.1", "--feedback-listen", "127.0.0.1:0")
+    flags = ("--no-capture", "--address", "10.0.2.1")
     with Agent(folder / "gpu2", "--credentials", controller.out / "gpu2", *flags) as running:
         eventually(lambda: connected() == ["gpu2"])
         credentials(controller.folder, "revoke", "gpu2")
@@ -67,7 +67,7 @@ def test_a_running_agent_takes_up_a_new_token_and_new_certificates(controller, f
     credentials(controller.folder, *issue)
     shutil.copytree(tmp_path / "gpu3", own)
     save(own, "client", Authority.create().for_client("gpu3", 1, is_host=True))
-    flags = ("--no-capture", "--address", "10.0.3.1", "--feedback-listen", "127.0.0.1:0")
+    flags = ("--no-capture", "--address", "10.0.3.1")
     with Agent(folder / "gpu3", "--credentials", own, *flags) as running:
         eventually(lambda: "hung up on the handshake" in running.log)
         (own / "token").write_text("")

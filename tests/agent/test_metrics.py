@@ -86,7 +86,7 @@ def test_with_tls_and_a_token_file_only_its_tokens_are_let_in(folder):
     (folder / "scrape.token").write_bytes(f"\ufeff{TOKEN}\r\n\r\n{OLDER_TOKEN}\r\n".encode())
     (folder / "agent.toml").write_text(
         '[metrics]\nlisten = "127.0.0.1:0"\ntoken_file = "scrape.token"\n'
-        'tls_cert = "controller.pem"\ntls_key = "controller.key"'
+        'tls_cert = "controller.pem"\ntls_key = "controller.key"\n[feedback]\nlisten = "127.0.0.1:0"'
     )
     with Agent(folder / "a", "--config", folder / "agent.toml", "--no-capture", "--address", QP.src) as agent:
         trust = ssl.create_default_context(cafile=folder / "ca.pem")

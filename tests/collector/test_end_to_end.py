@@ -55,14 +55,7 @@ def test_a_collision_ends_with_one_flow_on_the_only_free_spine(folder):
     to = Endpoint("127.0.0.1", free_port(socket.SOCK_DGRAM))
     with ExitStack() as stack:
         controller = stack.enter_context(Controller(folder / "c", settings="plan = false"))
-        flags = (
-            "--mode",
-            "active",
-            "--no-capture",
-            "--feedback-listen",
-            "127.0.0.1:0",
-            *controller.agent_flags,
-        )
+        flags = ("--mode", "active", "--no-capture", *controller.agent_flags)
         agents = [
             stack.enter_context(Agent(folder / f"host{n}", *flags, "--address", network[n + 1], "--seed", n))
             for n in range(2)

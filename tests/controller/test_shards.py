@@ -171,7 +171,7 @@ def test_an_agent_obeys_a_freeze_through_its_shard_and_falls_back_when_that_dies
         flags = ("--controller", f"{doomed.address},{second.address}", *controller.agent_flags[2:])
         with Agent(folder / "gpu1", *flags) as real:
             settles(lambda: shards()["pod2"], (True, 1))
-            assert controller.operate("freeze", "--host", "gpu1", "--job", "j7").returncode == 0
+            assert controller.operate("freeze", "--host", "gpu1", "--job", "j7", "--wait", 30).returncode == 0
             eventually(lambda: '"j7"' in real.operate("agent", "status", "--json").stdout)
             doomed.kill()
             settles(lambda: (shards()["pod2"], shards()["pod1"]), ((False, 0), (True, 1)))

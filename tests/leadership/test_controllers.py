@@ -25,7 +25,7 @@ pytestmark = needs_etcd
 def start(tmp_path, etcd, prefix):
     with ExitStack() as stack:
         yield lambda name: stack.enter_context(
-            HaController(tmp_path / name, etcd.addresses, lease_s=30, etcd=f'prefix = "{prefix}"')
+            HaController(tmp_path / name, etcd.addresses, lease_s=15, etcd=f'prefix = "{prefix}"')
         )
 
 

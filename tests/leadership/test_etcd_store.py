@@ -28,7 +28,8 @@ def settings(etcd, prefix):
 async def leading(settings):
     async with EtcdLink(settings, timeout_s=20) as link:
         election = Election(link, "a")
-        office = await election.stand()
+        while not (office := await election.stand()):  # a resignation is not waited for to its end
+            await asyncio.sleep(0.05)
         async with election.holding(office):
             yield link, office
 

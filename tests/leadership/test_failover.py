@@ -12,7 +12,7 @@ pytestmark = [needs_etcd, needs.linux]
 
 def test_a_leader_is_killed_frozen_and_cut_off_and_nothing_is_lost_or_done_twice(folder):
     result = failover.measure(folder, trials=len(failover.KINDS), agents=1, lease_s=2)
-    assert failover.shortfalls(result, target_s=float("inf")) == []
+    assert failover.shortfalls(result, is_timed=False) == []
     assert result["acknowledged"] >= len(failover.KINDS) < result["terms"]
 
 

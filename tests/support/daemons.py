@@ -153,7 +153,9 @@ class Controller(Daemon):
 
 class Agent(Daemon):
     def __init__(self, folder, *flags):
-        flags = ("--run-dir", folder, "--state-dir", folder, "--name", folder.name, *flags)
+        """A settings file must give its own `feedback.listen`. Tests side by side would share the default."""
+        listen = () if "--config" in flags else ("--feedback-listen", "127.0.0.1:0")
+        flags = ("--run-dir", folder, "--state-dir", folder, "--name", folder.name, *listen, *flags)
         super().__init__(folder, "jobs register", "agent", *flags)
 
     def start(self):

@@ -50,7 +50,7 @@ async def move_state(state_dir: Path, settings: EtcdSettings) -> Moved:
         files = read_files(state_dir)
         # The files follow etcd's once a controller has run, so only the records say which state this is.
         fingerprint = digest(json.dumps(tables))
-        async with EtcdLink(settings, timeout_s=5) as link:
+        async with EtcdLink(settings) as link:
             if is_new := await _is_wanted(link, fingerprint):
                 election = Election(link, "hopsteer move-state")
                 if not (office := await election.stand()):

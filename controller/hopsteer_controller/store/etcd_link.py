@@ -53,7 +53,7 @@ class _Member:
 class EtcdLink:
     """Keys are given whole; `key` puts the prefix before a name. Every call raises StoreError."""
 
-    def __init__(self, settings: EtcdSettings, *, timeout_s: float = 2) -> None:
+    def __init__(self, settings: EtcdSettings, *, timeout_s: float = 5) -> None:
         """Raises BadInputError if a file of the settings is unusable. `timeout_s` is for each member."""
         self.settings, self._timeout_s = settings, timeout_s
         self._password = read_password(settings.password_file) if settings.password_file else None
