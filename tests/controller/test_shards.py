@@ -16,18 +16,9 @@ from hopsteer_proto.records import Cause, Health
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_telemetry import HopSummary, Link, QpKey, QpSummary
 from tests.support.agent_stream import agent
-from tests.support.daemons import Agent, Controller, Daemon, eventually, free_port, operate, settles
+from tests.support.daemons import Agent, Controller, Shard, eventually, operate, settles
 from tests.support.offered_fabric import colliding, follow, offer, summaries
 from tests.support.store_contract import in_loop
-
-
-class Shard(Daemon):
-    def __init__(self, folder, controller, *flags, ready_text=": connected"):
-        self.address, self.token = f"127.0.0.1:{free_port()}", controller.token
-        flags = flags or ("--name", folder.name, "--token-file", controller.folder / "shard.token")
-        super().__init__(
-            folder, ready_text, "shard", "--grpc", self.address, "--controller", controller.address, *flags
-        )
 
 
 @pytest.fixture(scope="module")

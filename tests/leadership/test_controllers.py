@@ -12,9 +12,8 @@ from hopsteer_proto.client import Client, ControllerError
 from hopsteer_proto.contract import RPCS
 from hopsteer_proto.records import Rule, RuleKind
 from hopsteer_proto.transport import CALL_HEADER, RETRY_HEADER, bearer
-from tests.controller.test_shards import Shard
 from tests.support import needs
-from tests.support.daemons import Agent, Controller, eventually, free_port, operate
+from tests.support.daemons import Agent, Controller, Shard, eventually, free_port, operate
 from tests.support.etcd import HaController, leader_of, needs_etcd
 from tests.support.forked import Forked
 

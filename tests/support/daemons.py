@@ -151,6 +151,15 @@ class Controller(Daemon):
             eventually(lambda: set(names) <= {agent.name for agent in client.agents() if agent.connected})
 
 
+class Shard(Daemon):
+    def __init__(self, folder, controller, *flags, ready_text=": connected"):
+        self.address, self.token = f"127.0.0.1:{free_port()}", controller.token
+        flags = flags or ("--name", folder.name, "--token-file", controller.folder / "shard.token")
+        super().__init__(
+            folder, ready_text, "shard", "--grpc", self.address, "--controller", controller.address, *flags
+        )
+
+
 class Agent(Daemon):
     def __init__(self, folder, *flags):
         """A settings file must give its own `feedback.listen`. Tests side by side would share the default."""

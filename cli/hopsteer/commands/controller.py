@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from hopsteer.commands.options import PATH, check_flag, config_flag, topology_flag
+from hopsteer.commands.options import PATH, check_flag, config_flag, tls_flags, topology_flag
 from hopsteer_proto.defaults import CONTROLLER_ADDRESS, HTTP_ADDRESS
 
 _etcd_flag = click.option("--etcd", metavar="HOST:PORT,...", help="The etcd that several controllers share.")
@@ -14,9 +14,7 @@ _etcd_flag = click.option("--etcd", metavar="HOST:PORT,...", help="The etcd that
 @click.option("--grpc", metavar="ADDRESS", show_default=CONTROLLER_ADDRESS, help="HOST:PORT or unix:PATH.")
 @click.option("--http", metavar="ADDRESS", show_default=HTTP_ADDRESS, help="HOST:PORT for REST, or off.")
 @click.option("--state-dir", type=PATH, metavar="DIR", help="Holds the tokens, isolations and history.")
-@click.option("--tls-cert", type=PATH, metavar="FILE", help="Needed to listen beyond loopback.")
-@click.option("--tls-key", type=PATH, metavar="FILE", help="The certificate's private key.")
-@click.option("--tls-client-ca", type=PATH, metavar="FILE", help="Admit only clients that this CA signed.")
+@tls_flags
 @_etcd_flag
 @click.option("--mqtt", metavar="HOST:PORT", help="Publish events to this broker.")
 @click.option("--influxdb", metavar="URL", help="Write figures and events to this InfluxDB.")

@@ -29,7 +29,7 @@ def daemon_flags(role: str, *, has_metrics: bool = True) -> Callable[[_Command],
         click.option(
             "--credentials", type=PATH, metavar="DIR", help="A folder from `hopsteer credentials issue`."
         ),
-        click.option("--controller", metavar="ADDRESS", help="HOST:PORT or unix:PATH."),
+        click.option("--controller", metavar="ADDRESS", help="HOST:PORT or unix:PATH; several, with commas."),
         click.option(
             "--token-file", type=PATH, metavar="FILE", help=f"Its own token, or a copy of {role}.token."
         ),

@@ -48,6 +48,17 @@ credentials_flag = click.option(
 )
 
 
+def tls_flags(command: _Command) -> _Command:
+    """A server's own."""
+    for name, text in (
+        ("--tls-client-ca", "Admit only clients that this CA signed."),
+        ("--tls-key", "The certificate's private key."),
+        ("--tls-cert", "Needed to listen beyond loopback."),
+    ):
+        command = click.option(name, type=PATH, metavar="FILE", help=text)(command)
+    return command
+
+
 def one_of(*words: str) -> click.Choice[str]:
     return click.Choice(words, case_sensitive=False)
 

@@ -3,16 +3,15 @@ from typing import Any
 import click
 
 from hopsteer.commands.host_daemon import daemon_flags, run_daemon
-from hopsteer.commands.options import PATH, check_flag, config_flag
+from hopsteer.commands.options import check_flag, config_flag, tls_flags
+from hopsteer_proto.defaults import SHARD_ADDRESS
 
 
 @click.command(short_help="Run an ingest shard, which takes a pod's reports for the controller.")
 @config_flag
 @click.option("--name", metavar="NAME", show_default="the host name", help="This shard's name.")
-@click.option("--grpc", metavar="ADDRESS", show_default="127.0.0.1:7475", help="Where agents dial it.")
-@click.option("--tls-cert", type=PATH, metavar="FILE", help="Needed to listen beyond loopback.")
-@click.option("--tls-key", type=PATH, metavar="FILE", help="The certificate's private key.")
-@click.option("--tls-client-ca", type=PATH, metavar="FILE", help="Admit only agents that this CA signed.")
+@click.option("--grpc", metavar="ADDRESS", show_default=SHARD_ADDRESS, help="Where agents dial it.")
+@tls_flags
 @daemon_flags("shard", has_metrics=False)
 @check_flag
 def shard(**flags: Any) -> None:

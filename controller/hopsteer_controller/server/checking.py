@@ -1,6 +1,5 @@
 """`hopsteer controller --check`: opens each file that the settings name, as a start would."""
 
-from hopsteer_controller.access.tls import ServerTls
 from hopsteer_controller.link_names import read_topology
 from hopsteer_controller.server.settings import ControllerSettings
 
@@ -9,8 +8,8 @@ def check_files(settings: ControllerSettings) -> None:
     """It writes nothing and dials nobody, so it is safe beside a running controller."""
     if settings.topology:
         read_topology(settings.topology)
-    if settings.tls_cert and settings.tls_key:
-        ServerTls(settings.tls_cert, settings.tls_key, settings.tls_client_ca).http_context()
+    if settings.tls:
+        settings.tls.http_context()
     if settings.etcd.endpoints:
         from hopsteer_controller.store.etcd_link import check_login
 

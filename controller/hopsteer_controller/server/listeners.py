@@ -23,11 +23,7 @@ class Listeners:
     """A port that the kernel chose is kept, so that a change of role does not move it."""
 
     def __init__(self, settings: ControllerSettings) -> None:
-        self.tls = (
-            ServerTls(settings.tls_cert, settings.tls_key, settings.tls_client_ca)
-            if settings.tls_cert and settings.tls_key
-            else None
-        )
+        self.tls = settings.tls
         self.grpc_address, self._http_address = settings.grpc, settings.http
         self._needs_http = "http" in settings.model_fields_set
 

@@ -4,6 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from hopsteer_controller.access.listener_settings import ListenerSettings
 from hopsteer_controller.access.settings import AccessSettings
 from hopsteer_controller.diagnosis.diagnoser import DEFAULT_QUEUE_BYTES, REMEMBER_S
 from hopsteer_controller.gauges.settings import GaugeSettings
@@ -15,9 +16,9 @@ from hopsteer_controller.outputs.settings import MqttSettings
 from hopsteer_controller.placement.settings import PlacementSettings
 from hopsteer_controller.planning import PLAN_LIFETIME_S
 from hopsteer_proto.defaults import CONTROLLER_ADDRESS, HTTP_ADDRESS
-from hopsteer_runtime.addresses import check_grpc_target, is_local, parse_endpoint
+from hopsteer_runtime.addresses import check_grpc_target, parse_endpoint
 from hopsteer_runtime.folders import default_state_dir
-from hopsteer_runtime.settings import FilePath, Settings
+from hopsteer_runtime.settings import FilePath
 
 HTTP_OFF = "off"
 
@@ -26,14 +27,11 @@ def _check_http(text: str) -> str:
     return HTTP_OFF if text.strip().lower() == HTTP_OFF else str(parse_endpoint(text))
 
 
-class ControllerSettings(Settings):
+class ControllerSettings(ListenerSettings):
     grpc: Annotated[str, AfterValidator(check_grpc_target)] = CONTROLLER_ADDRESS
     http: Annotated[str, AfterValidator(_check_http)] = HTTP_ADDRESS
     state_dir: FilePath = Field(default_factory=lambda: default_state_dir("controller"))
     topology: FilePath | None = None
-    tls_cert: FilePath | None = None
-    tls_key: FilePath | None = None
-    tls_client_ca: FilePath | None = None
     period_ms: int = Field(default=1000, ge=50, le=1500)
     queue_bytes: int = Field(default=DEFAULT_QUEUE_BYTES, ge=1)
     remember_s: int = Field(default=REMEMBER_S, ge=5, le=3600)
@@ -51,12 +49,5 @@ class ControllerSettings(Settings):
 
     @model_validator(mode="after")
     def _protect_tokens(self) -> Self:
-        self.require_together("tls_cert", "tls_key")
-        if self.tls_client_ca and not self.tls_cert:
-            raise ValueError("tls_client_ca needs tls_cert and tls_key")
-        for address in (self.grpc, self.http):
-            if self.tls_cert is None and address != HTTP_OFF and not is_local(address):
-                raise ValueError(
-                    f"listening on {address} needs tls_cert and tls_key; only loopback may go without"
-                )
+        self.require_tls_beyond_loopback(self.grpc, *[self.http] * (self.http != HTTP_OFF))
         return self

@@ -6,7 +6,6 @@ from random import Random
 import grpc
 from google.protobuf.message import DecodeError
 
-from hopsteer_controller.access.tls import ServerTls
 from hopsteer_controller.server.access import presented_digest
 from hopsteer_controller.server.listeners import Health, add_health, bind_grpc
 from hopsteer_controller.server.pacer import watch_load
@@ -44,7 +43,7 @@ async def serve(settings: ShardSettings) -> None:
     codes: dict[type[Exception], grpc.StatusCode] = {DecodeError: grpc.StatusCode.INVALID_ARGUMENT}
     add_streams(server, codes, Connect=shard.hold, Collect=_turn_away, Relay=_turn_away)
     health = await add_health(server, None)
-    address = bind_grpc(server, settings.grpc, _tls_of(settings))
+    address = bind_grpc(server, settings.grpc, settings.tls)
     await server.start()
     try:
         log.info("shard %s is listening on %s", settings.name, address)
@@ -56,13 +55,8 @@ async def serve(settings: ShardSettings) -> None:
 def check_files(settings: ShardSettings) -> None:
     """Opens each file that the settings name, as a start would."""
     Dialler(settings.controller)
-    if tls := _tls_of(settings):
-        tls.grpc_credentials()
-
-
-def _tls_of(settings: ShardSettings) -> ServerTls | None:
-    cert, key = settings.tls_cert, settings.tls_key
-    return ServerTls(cert, key, settings.tls_client_ca) if cert and key else None
+    if settings.tls:
+        settings.tls.grpc_credentials()
 
 
 async def _turn_away(context: Context) -> None:
@@ -110,7 +104,7 @@ class _Shard:
             await health.say(is_serving=True)
             log.info("controller %s: connected", self._dialler.succession.address)
             await run_together(
-                relay.write(call), relay.read(call), watch_load(relay.pace, relay.count_agents)
+                relay.write(call), relay.read(call), watch_load(relay.pace, relay.inlet, relay.count_agents)
             )
         finally:
             self._relay = None

@@ -140,8 +140,8 @@ class Reception:
                 intake.forget_absurd_spans(columns)
             picked, recalled = (from_columns(c, end_ns=sent_ns) for c in (message.picked, message.recalled))
             diagnoser.observe_picks(Picks(picked, recalled))
-            if self._state.planning:
-                self._state.planning.observe(message.picked)
+            if self._state.planning and picked:
+                self._state.planning.observe(message.picked.SerializeToString())
 
     def _note_health(self, shard: Shard, message: pb.ShardMessage) -> None:
         shard.agents, shard.is_overloaded = len(self._streams), message.is_overloaded
@@ -160,7 +160,7 @@ class Reception:
         elif conversation := stream.conversation:
             try:
                 if kind == "relayed":
-                    for reply in conversation.take(pb.AgentMessage.FromString(event.relayed)):
+                    for reply in conversation.take(event.relayed):
                         self._deliveries.add(stream.number, reply)
                 elif kind == "reduced":
                     _count_reduced(conversation, event.reduced)

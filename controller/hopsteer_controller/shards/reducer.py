@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from hopsteer_controller.server.parts import Part
 from hopsteer_controller.triage import _rollup
 from hopsteer_controller.triage._columns import LinkColumns
 from hopsteer_controller.triage._triage import Triage
@@ -19,11 +20,11 @@ _ROWS_PER_MESSAGE, _LINKS_PER_MESSAGE = 128, 4000
 _MAX_WAITING_ROWS = 65_536
 
 
-def is_reducible(report: pb.Report, owned: Collection[str]) -> bool:
+def is_reducible(part: Part, owned: Collection[str]) -> bool:
     """Only the leader can judge switches' exports, and rows about NICs that are not plainly the agent's."""
-    if report.HasField("collector"):
+    if part.message.report.HasField("collector"):
         return False
-    columns = report.summaries
+    columns = pb.SummaryColumns.FromString(part.columns)
     own = {index for index, address in enumerate(columns.addresses[:]) if address in owned}
     targets = columns.dst[:]
     return own.issuperset(targets) or all(
@@ -54,14 +55,14 @@ class Reducer:
     def watch(self, watched: pb.WatchedLinks) -> None:
         self._triage.watch(from_message(Watch, watched))
 
-    def take(self, report: pb.Report, owned: Collection[str], sent_ns: int) -> pb.ReportReduced:
+    def take(self, part: Part, owned: Collection[str], sent_ns: int) -> pb.ReportReduced:
+        report, owns = part.message.report, owned.__contains__
         reduced, age_ns = pb.ReportReduced(sequence=report.sequence), report.age_ms * MS_NS
         if age_ns > _STALE_AFTER_NS:
             reduced.outcome = "stale"
             return reduced
-        data, owns = report.summaries.SerializeToString(), owned.__contains__
         try:
-            picks = self._triage.take(data, end_ns=sent_ns - age_ns, speaks_for=owns, owns=owns)
+            picks = self._triage.take(part.columns, end_ns=sent_ns - age_ns, speaks_for=owns, owns=owns)
         except MalformedReportError:
             reduced.outcome = "malformed"
             return reduced

@@ -10,11 +10,13 @@ import grpc
 
 from hopsteer_controller.fleet import Member
 from hopsteer_controller.pace import Pace
-from hopsteer_controller.server.downlinks import Downlink, Turnstile
+from hopsteer_controller.server.downlinks import Downlink
+from hopsteer_controller.server.parts import Part, parts_of
 from hopsteer_controller.server.rationing import is_shed, keep_to_share
 from hopsteer_controller.server.streams import Context, EndStreamError
+from hopsteer_controller.server.turnstile import Turnstile
 from hopsteer_controller.shards.reducer import Reducer, is_reducible
-from hopsteer_proto.transport import MAX_RIDERS, REPORTS_PER_RECEIPT, SLOWED_REPORTS_PER_RECEIPT
+from hopsteer_proto.transport import REPORTS_PER_RECEIPT, SLOWED_REPORTS_PER_RECEIPT
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.daemon import run_together
 from hopsteer_runtime.units import MS_NS, SECOND_NS
@@ -50,7 +52,7 @@ class _Agent:
 
 class Relay:
     def __init__(self, welcome: pb.ShardWelcome) -> None:
-        self.pace = Pace(welcome.period_ms)
+        self.pace, self.inlet = Pace(welcome.period_ms), Turnstile()
         self._welcome, self._reducer = welcome, Reducer(welcome)
         self._agents: dict[int, _Agent] = {}
         self._numbers, self._turnstile = count(1), Turnstile()
@@ -72,6 +74,7 @@ class Relay:
             raise EndStreamError(
                 grpc.StatusCode.UNAVAILABLE, "it is a shard, whose controller is not keeping up"
             )
+        self.inlet.narrow()
         member = Member(opened.hello.name, opened.hello.boot_id, 0)
         agent = _Agent(next(self._numbers), member, Downlink(context, self._turnstile))
         self._agents[agent.number] = agent
@@ -86,36 +89,40 @@ class Relay:
     async def _listen(self, agent: _Agent, context: Context) -> None:
         await agent.is_admitted.wait()
         while await self._has_room.wait() and isinstance(data := await context.read(), bytes):
+            await self.inlet.wait()
             size, started_ns = len(data), time.thread_time_ns()
-            self._take(agent, pb.AgentMessage.FromString(data))
+            for part in parts_of(data):
+                self._take(agent, part)
             del data  # or each idle stream would hold its last report
             share, spent_ns = self._welcome.agent_time_share, time.thread_time_ns() - started_ns
             await keep_to_share(
                 agent.member, share=share, size=size, spent_ns=spent_ns, now_ns=time.monotonic_ns()
             )
 
-    def _take(self, agent: _Agent, message: pb.AgentMessage) -> None:
-        for part in (message, *message.riders[:MAX_RIDERS]):
-            if part.HasField("report") and is_reducible(part.report, agent.owned):
-                self._tell(pb.AgentEvent(stream=agent.number, reduced=self._reduce(agent, part)))
-            elif part.HasField("report") or not is_shed(self.pace, agent.member, part, 0):
-                relayed = pb.AgentMessage()
-                relayed.CopyFrom(part)
-                relayed.ClearField("riders")
-                self._tell(pb.AgentEvent(stream=agent.number, relayed=relayed.SerializeToString()))
+    def _take(self, agent: _Agent, part: Part) -> None:
+        is_report = part.message.HasField("report")
+        if is_report and is_reducible(part, agent.owned):
+            self._tell(pb.AgentEvent(stream=agent.number, reduced=self._reduce(agent, part)))
+        elif is_report or not is_shed(self.pace, agent.member, part, 0):
+            relayed = pb.AgentMessage()
+            relayed.CopyFrom(part.message)
+            relayed.ClearField("riders")
+            if is_report:
+                relayed.report.summaries.ParseFromString(part.columns)
+            self._tell(pb.AgentEvent(stream=agent.number, relayed=relayed.SerializeToString()))
 
-    def _reduce(self, agent: _Agent, message: pb.AgentMessage) -> pb.ReportReduced:
-        member, report = agent.member, message.report
+    def _reduce(self, agent: _Agent, part: Part) -> pb.ReportReduced:
+        member, report = agent.member, part.message.report
         if not report.sequence % (
             SLOWED_REPORTS_PER_RECEIPT if self._welcome.pace_ms else REPORTS_PER_RECEIPT
         ):
             agent.downlink.push(pb.ControllerMessage(receipt=pb.Receipt(sequence=report.sequence)))
         if not member.is_new_report(report.sequence):
             return pb.ReportReduced(sequence=report.sequence, outcome="repeated")
-        if is_shed(self.pace, member, message, self._welcome.queue_bytes):
+        if is_shed(self.pace, member, part, self._welcome.queue_bytes):
             return pb.ReportReduced(sequence=report.sequence, outcome="shed")
         return self._reducer.take(
-            report, agent.owned, member.transit.sent_ns(message.written_ms, time.monotonic_ns())
+            part, agent.owned, member.transit.sent_ns(part.message.written_ms, time.monotonic_ns())
         )
 
     def _tell(self, event: pb.AgentEvent) -> None:

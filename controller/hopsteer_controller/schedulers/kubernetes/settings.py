@@ -4,9 +4,10 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from hopsteer_controller.access.listener_settings import ListenerSettings
 from hopsteer_controller.schedulers.settings import AdapterSettings
 from hopsteer_proto.defaults import check_pattern
-from hopsteer_runtime.addresses import is_local, parse_endpoint
+from hopsteer_runtime.addresses import parse_endpoint
 from hopsteer_runtime.settings import ONE_OR_MANY, FilePath, Settings
 
 OFF = "off"
@@ -31,21 +32,13 @@ class GateSettings(Settings):
     wait_s: float = Field(default=0, ge=0)
 
 
-class ExtenderSettings(Settings):
+class ExtenderSettings(ListenerSettings):
     listen: Annotated[str, AfterValidator(_check_listen)] = "127.0.0.1:7473"
-    tls_cert: FilePath | None = None
-    tls_key: FilePath | None = None
-    tls_client_ca: FilePath | None = None
     timeout_s: float = Field(default=0.5, ge=0.01, le=5)
 
     @model_validator(mode="after")
     def _keep_private(self) -> Self:
-        if (self.tls_cert is None) != (self.tls_key is None) or (self.tls_client_ca and not self.tls_cert):
-            raise ValueError("TLS needs both tls_cert and tls_key")
-        if not (self.tls_cert or self.listen == OFF or is_local(self.listen)):
-            raise ValueError(
-                f"listening on {self.listen} needs tls_cert and tls_key; only loopback may go without"
-            )
+        self.require_tls_beyond_loopback(*[self.listen] * (self.listen != OFF))
         return self
 
 
