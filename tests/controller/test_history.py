@@ -2,7 +2,6 @@
 
 import asyncio
 from dataclasses import replace
-from functools import wraps
 
 from hopsteer.views.why import screen
 from hopsteer_controller.history import documents
@@ -13,14 +12,11 @@ from hopsteer_controller.store.interface import Change, StoreError, time_key
 from hopsteer_proto.census import Census, CountedNic, CountedQp
 from hopsteer_proto.records import Cause, Drops, Evidence, Move, Stage
 from hopsteer_telemetry import Link, QpKey
+from tests.support.loops import in_a_loop
 from tests.support.past import START_S, past
 from tests.support.scripted_job import Flow
 
 FLOW = Flow("4711", 0, 10, spine=1)
-
-
-def in_a_loop(test):
-    return wraps(test)(lambda **fixtures: asyncio.run(test(**fixtures)))
 
 
 def at(seconds):

@@ -23,7 +23,7 @@ from hopsteer_proto.plans import Orders
 from hopsteer_proto.records import Rule, RuleKind
 from hopsteer_telemetry import Link
 from tests.support.cabled_fleet import cut_off, link_names, seen
-from tests.support.store_contract import in_loop
+from tests.support.loops import in_a_loop
 
 SECOND_NS = 10**9
 NAMES = link_names()
@@ -98,7 +98,7 @@ def site(tmp_path, monkeypatch):
     return Site(tmp_path, monkeypatch)
 
 
-@in_loop
+@in_a_loop
 async def test_the_default_dry_run_isolates_nothing_and_remembers_what_it_would_have(site):
     async with site.controller(automatic=IsolationSettings().automatic):
         assert await site.run(3, cut_off(7)) == []
@@ -112,7 +112,7 @@ async def test_the_default_dry_run_isolates_nothing_and_remembers_what_it_would_
         assert await site.run(2, cut_off(7)) == ["gpu7"]
 
 
-@in_loop
+@in_a_loop
 async def test_a_restart_releases_nothing_and_clean_evidence_only_what_was_automatic(site):
     async with site.controller():
         assert await site.run(2, cut_off(7), cut_off(17)) == ["gpu17", "gpu7"]
@@ -125,7 +125,7 @@ async def test_a_restart_releases_nothing_and_clean_evidence_only_what_was_autom
         assert (await site.audited())[2:] == ["oncall amend gpu17", "controller release gpu7"]
 
 
-@in_loop
+@in_a_loop
 async def test_the_breaker_counts_and_holds_across_restarts_until_a_person_resets_it(site):
     faults = [cut_off(host) for host in (1, 11, 21)]
     async with site.controller(breaker_hosts=2):
@@ -145,7 +145,7 @@ async def test_the_breaker_counts_and_holds_across_restarts_until_a_person_reset
         ]
 
 
-@in_loop
+@in_a_loop
 async def test_an_operators_release_stands_for_the_respite(site):
     async with site.controller(respite_s=20):
         await site.run(2, cut_off(7))
@@ -156,7 +156,7 @@ async def test_an_operators_release_stands_for_the_respite(site):
         assert await site.run(1, cut_off(7)) == ["gpu7"]
 
 
-@in_loop
+@in_a_loop
 async def test_what_the_controller_cannot_store_it_does_when_it_can(site):
     async with site.controller():
         await site.isolate("gpu1", expires_in_s=1)
@@ -166,7 +166,7 @@ async def test_what_the_controller_cannot_store_it_does_when_it_can(site):
         assert await site.run(1, cut_off(7)) == ["gpu7"]
 
 
-@in_loop
+@in_a_loop
 async def test_a_caller_that_gives_up_mid_write_leaves_memory_and_disk_alike(site):
     async with site.controller() as state:
         commit, began, resumed = state.store.commit, asyncio.Event(), asyncio.Event()
@@ -190,7 +190,7 @@ async def test_a_caller_that_gives_up_mid_write_leaves_memory_and_disk_alike(sit
         assert in_memory == await site.run(1) == ["gpu7"]
 
 
-@in_loop
+@in_a_loop
 async def test_agents_and_watchers_hear_of_a_link_at_once(site):
     async with site.controller() as state:
         advice, events = [], state.events.subscribe()
@@ -202,7 +202,7 @@ async def test_agents_and_watchers_hear_of_a_link_at_once(site):
         assert [event.isolation.is_isolated for event in iter(events.take, None)] == [True, False]
 
 
-@in_loop
+@in_a_loop
 async def test_an_isolation_can_be_released_whatever_became_of_the_topology(site):
     async with site.controller(None):
         await site.isolate("103:51")
@@ -216,7 +216,7 @@ async def test_an_isolation_can_be_released_whatever_became_of_the_topology(site
         assert await site.run(1) == []
 
 
-@in_loop
+@in_a_loop
 async def test_the_audit_log_keeps_its_order_if_the_clock_goes_back_and_is_trimmed(site):
     for names in (range(80), range(80, 120)):
         async with site.controller() as state:
@@ -230,7 +230,7 @@ async def test_the_audit_log_keeps_its_order_if_the_clock_goes_back_and_is_trimm
         assert await site.audited() == []
 
 
-@in_loop
+@in_a_loop
 async def test_the_first_releases_rules_move_into_the_store_even_if_the_disk_is_full_at_first(site):
     shutil.copy(HERE / "first-release/rules.json", site.folder)
     async with site.controller(is_full=True) as state:
@@ -251,7 +251,7 @@ async def test_the_first_releases_rules_move_into_the_store_even_if_the_disk_is_
             assert (len(state.rulebook.rules()), state.rulebook.state().unacknowledged) == (2, ("gpu2",))
 
 
-@in_loop
+@in_a_loop
 async def test_a_version_1_database_is_read(site):
     with closing(sqlite3.connect(site.folder / "controller.db")) as database:
         database.executescript((HERE / "store-version-1.sql").read_text())

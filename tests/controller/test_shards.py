@@ -17,8 +17,8 @@ from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_telemetry import HopSummary, Link, QpKey, QpSummary
 from tests.support.agent_stream import agent
 from tests.support.daemons import Agent, Controller, Shard, eventually, operate, settles
+from tests.support.loops import in_a_loop
 from tests.support.offered_fabric import colliding, follow, offer, summaries
-from tests.support.store_contract import in_loop
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +101,7 @@ def test_each_of_several_directory_queries_is_answered(site):
         assert list(next(answers).feedback_endpoints) == addresses[1:]
 
 
-@in_loop
+@in_a_loop
 async def test_a_shard_whose_leader_does_not_read_takes_no_more_agents(monkeypatch):
     monkeypatch.setattr("hopsteer_controller.shards.relay._MAX_WAITING_BYTES", 0)
     relay, opened = Relay(pb.ShardWelcome(period_ms=100)), pb.StreamOpened(hello=pb.Hello(name="n"))

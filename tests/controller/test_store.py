@@ -12,7 +12,8 @@ from hopsteer_controller.store.interface import Change, StoreError, time_key
 from hopsteer_controller.store.sqlite import MAX_WAITING_CALLS, SqliteStore
 from hopsteer_controller.store.sqlite_file import MIGRATIONS, open_database
 from hopsteer_runtime.errors import BadInputError
-from tests.support.store_contract import StoreContract, in_loop, keys_in, puts
+from tests.support.loops import in_a_loop
+from tests.support.store_contract import StoreContract, keys_in, puts
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ def test_the_files_are_private_and_every_commit_is_synced(path):
         assert [stat.S_IMODE(file.stat().st_mode) for file in path.parent.iterdir()] == [0o600] * 3
 
 
-@in_loop
+@in_a_loop
 async def test_a_trim_gives_the_space_back(path):
     await fill(path, 3000)
     before, store = path.stat().st_size, SqliteStore(path)
@@ -88,7 +89,7 @@ def test_an_upgrade_keeps_the_data_and_one_that_fails_changes_nothing(path):
             open_database(path)
 
 
-@in_loop
+@in_a_loop
 async def test_a_stalled_disk_holds_up_nothing_else_and_its_queue_is_bounded(path):
     class Stalling(dict):
         def items(self):
@@ -109,7 +110,7 @@ async def test_a_stalled_disk_holds_up_nothing_else_and_its_queue_is_bounded(pat
     await store.close()
 
 
-@in_loop
+@in_a_loop
 async def test_a_backup_can_be_taken_while_the_store_is_open(path, tmp_path):
     store = SqliteStore(path)
     await store.commit(puts("t", "a"))

@@ -19,8 +19,9 @@ from hopsteer_proto.placements import PlacementRequest
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_topology.generators import LeafSpine
-from tests.support.busy_fabric import Traffic, ask, bench, in_a_loop
+from tests.support.busy_fabric import Traffic, ask, bench
 from tests.support.crossings import cables_of, groups_of, swapped
+from tests.support.loops import in_a_loop
 
 FABRIC = LeafSpine(leaves=4, spines=2, hosts_per_leaf=4).build()
 ACROSS = [4 * leaf + host for host in range(4) for leaf in range(4)]

@@ -13,7 +13,8 @@ from hopsteer_proto.fabric_map import MAX_BUNDLES, MAX_VERTICES, MapRequest, Sea
 from hopsteer_proto.gauges import LoadsRequest, SeriesRequest
 from hopsteer_proto.schedulers import SchedulerJob, SchedulerReport
 from hopsteer_topology.generators import Dragonfly, DualPlane, FatTree, LeafSpine, Torus
-from tests.support.busy_fabric import Traffic, ask, bench, in_a_loop
+from tests.support.busy_fabric import Traffic, ask, bench
+from tests.support.loops import in_a_loop
 from tests.support.stripped import hierarchy_of, without_ids
 
 SMALL = LeafSpine(leaves=4, spines=2, hosts_per_leaf=4).build()

@@ -20,7 +20,8 @@ from hopsteer_proto.records import Evidence, Health, Move, Stage
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_topology.generators import LeafSpine
-from tests.support.busy_fabric import Traffic, ask, bench, in_a_loop
+from tests.support.busy_fabric import Traffic, ask, bench
+from tests.support.loops import in_a_loop
 from tests.support.stripped import hierarchy_of, without_ids
 
 FABRIC = LeafSpine(leaves=4, spines=4, hosts_per_leaf=4).build()

@@ -10,7 +10,7 @@ from grpc._cython import cygrpc
 from hopsteer_controller.server.listeners import bind_grpc
 from hopsteer_proto.client.controllers import Controllers
 from tests.support.daemons import eventually
-from tests.support.store_contract import in_loop
+from tests.support.loops import in_a_loop
 
 
 def serving(answer):
@@ -30,7 +30,7 @@ def test_a_call_that_a_stopping_server_cancels_goes_to_the_next():
         assert controllers.call("/s/m", b"", 30, ()) == b"done"
 
 
-@in_loop
+@in_a_loop
 async def test_only_an_answer_whose_caller_has_gone_is_kept_out_of_the_log(caplog):
     """That error needs a race inside gRPC, so it is raised by hand."""
     errors = [cygrpc.ExecuteBatchError("gone"), KeyError("bug")]

@@ -9,8 +9,8 @@ from hopsteer_controller.server.state import State
 from tests.access.test_mqtt import isolation, state_when
 from tests.influx.test_sending import points, problem_with, stub
 from tests.support.daemons import eventually
+from tests.support.loops import in_a_loop
 from tests.support.mosquitto import Mosquitto, needs_mosquitto
-from tests.support.store_contract import in_loop
 
 
 @asynccontextmanager
@@ -29,7 +29,7 @@ async def output_of(folder, name, **table):
         await state.store.close()
 
 
-@in_loop
+@in_a_loop
 async def test_influxdb_gets_no_more_points(folder):
     with stub() as (url, requests):
         async with output_of(folder, "influxdb", url=url) as (output, lapse):
@@ -42,7 +42,7 @@ async def test_influxdb_gets_no_more_points(folder):
 
 
 @needs_mosquitto
-@in_loop
+@in_a_loop
 async def test_the_broker_hears_only_that_it_is_offline(folder):
     with Mosquitto(folder) as mosquitto:
         async with output_of(folder, "mqtt", broker=mosquitto.address) as (output, lapse):

@@ -14,7 +14,8 @@ from hopsteer_controller.store.etcd_link import EtcdAwayError, EtcdLink, delete,
 from hopsteer_controller.store.interface import Change, StoreError
 from tests.support.daemons import free_port
 from tests.support.etcd import QUICK, EtcdCluster, needs_etcd
-from tests.support.store_contract import StoreContract, in_loop, keys_in, puts
+from tests.support.loops import in_a_loop
+from tests.support.store_contract import StoreContract, keys_in, puts
 
 pytestmark = needs_etcd
 
@@ -57,7 +58,7 @@ class TestEtcd(StoreContract):
         return lambda: Reopened(settings)
 
 
-@in_loop
+@in_a_loop
 async def test_a_deposed_leader_that_does_not_know_it_is_fenced_off(settings):
     async with EtcdLink(settings) as link:
         old, rival = await Election(link, "a").stand(), Election(link, "b")
@@ -71,7 +72,7 @@ async def test_a_deposed_leader_that_does_not_know_it_is_fenced_off(settings):
         assert not await link.renew(old.lease)
 
 
-@in_loop
+@in_a_loop
 async def test_the_term_rises_even_after_etcd_has_lost_everything(settings):
     async with leading(settings) as (link, first):
         await link.transact([], [delete(link.key(""), end_of(link.key("")))])
@@ -79,7 +80,7 @@ async def test_the_term_rises_even_after_etcd_has_lost_everything(settings):
         assert second.tenure.term > first.tenure.term
 
 
-@in_loop
+@in_a_loop
 async def test_a_write_whose_answer_is_lost_is_made_once_and_acknowledged(settings):
     async with leading(settings) as (link, office):
         transact, lost = link.transact, []
@@ -98,7 +99,7 @@ async def test_a_write_whose_answer_is_lost_is_made_once_and_acknowledged(settin
 
 
 @pytest.mark.parametrize("writes", range(1, 6))
-@in_loop
+@in_a_loop
 async def test_a_large_batch_is_whole_or_absent_wherever_its_leader_dies(settings, writes):
     keys = [f"{number:03d}" for number in range(300)]
     async with leading(settings) as (link, office):
@@ -117,7 +118,7 @@ async def test_a_large_batch_is_whole_or_absent_wherever_its_leader_dies(setting
         assert bool(failure) == (writes < 3)
 
 
-@in_loop
+@in_a_loop
 async def test_a_batch_may_pass_the_request_limit_but_one_record_may_not(settings):
     noise = random.Random(1).randbytes(1_500_000).hex()
     async with leading(settings) as (_, office):
@@ -127,7 +128,7 @@ async def test_a_batch_may_pass_the_request_limit_but_one_record_may_not(setting
         assert await office.store.scan("t") == [(key, {"x": noise[:1_500_000]}) for key in "ab"]
 
 
-@in_loop
+@in_a_loop
 async def test_tls_a_password_and_a_member_that_is_down(tmp_path):
     authority, files = Authority.create(), {}
     pairs = (

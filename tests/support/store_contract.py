@@ -1,19 +1,11 @@
 """What every store must do. A subclass gives the fixture `open_store`, which opens the same store anew."""
 
 import asyncio
-from functools import wraps
 
 import pytest
 
 from hopsteer_controller.store.interface import Change, StoreError, time_key
-
-
-def in_loop(test):
-    @wraps(test)
-    def run(*arguments, **fixtures):
-        asyncio.run(test(*arguments, **fixtures))
-
-    return run
+from tests.support.loops import in_a_loop
 
 
 def puts(table, keys):
@@ -25,7 +17,7 @@ async def keys_in(store, table, **options):
 
 
 class StoreContract:
-    @in_loop
+    @in_a_loop
     async def test_a_document_comes_back_as_it_went_in_after_reopening(self, open_store):
         document = {"text": "'; DROP TABLE documents; --\n\0é😀", "big": 2**64 - 1, "list": [0.1, None, True]}
         store = open_store()
@@ -37,7 +29,7 @@ class StoreContract:
         assert [await store.get("a", key) for key in ("it's/%_", "it's", "b/c")] == [document, None, None]
         await store.close()
 
-    @in_loop
+    @in_a_loop
     async def test_keys_sort_as_text_and_ranges_leave_out_their_end(self, open_store):
         store, keys = open_store(), ["10", "9", "Z", "a", "a/1", "ab", "é"]
         await store.commit(puts("t", reversed(keys)) + puts("u", ["a"]))
@@ -47,7 +39,7 @@ class StoreContract:
         assert await keys_in(store, "t", limit=0) == await keys_in(store, "t", end="") == []
         await store.close()
 
-    @in_loop
+    @in_a_loop
     async def test_a_batch_that_fails_changes_nothing(self, open_store):
         store = open_store()
         await store.commit(puts("t", ["kept"]))
@@ -59,7 +51,7 @@ class StoreContract:
         assert await keys_in(store, "t") == ["kept", "later"]
         await store.close()
 
-    @in_loop
+    @in_a_loop
     async def test_a_reader_sees_all_of_a_batch_or_none(self, open_store):
         async def write_and_read(number):
             await store.commit([Change("t", key, {"n": number}) for key in "abc"])
@@ -69,7 +61,7 @@ class StoreContract:
         assert {len(seen) for seen in await asyncio.gather(*map(write_and_read, range(20)))} == {1}
         await store.close()
 
-    @in_loop
+    @in_a_loop
     async def test_a_trim_goes_by_age_and_by_count_within_its_table(self, open_store):
         store, keys = open_store(), [time_key(n) for n in range(5000)]
         await store.commit(puts("t", keys) + puts("u", keys[:1]))
