@@ -6,6 +6,7 @@ import pytest
 
 from hopsteer_controller.leadership import candidacy
 from hopsteer_controller.leadership.candidacy import Candidacy
+from hopsteer_controller.leadership.membership import read_membership
 from hopsteer_controller.leadership.move import move_state
 from hopsteer_controller.leadership.settings import EtcdSettings
 from hopsteer_controller.server.settings import ControllerSettings
@@ -18,7 +19,8 @@ from hopsteer_runtime.errors import BadInputError
 from hopsteer_runtime.settings import load_settings
 from hopsteer_runtime.units import SECOND_NS
 from tests.support.etcd import needs_etcd
-from tests.support.store_contract import in_loop, keys_in, puts
+from tests.support.loops import in_a_loop
+from tests.support.store_contract import keys_in, puts
 
 
 def link_to(etcd, prefix, **settings):
@@ -48,7 +50,7 @@ def compact(monkeypatch, tmp_path):
 
 
 @needs_etcd
-@in_loop
+@in_a_loop
 async def test_old_revisions_are_dropped_unless_that_is_turned_off(etcd, prefix, compact, caplog):
     async with link_to(etcd, prefix) as link, link_to(etcd, prefix, compact=False) as keeping:
         key = link.key("k")
@@ -62,7 +64,7 @@ async def test_old_revisions_are_dropped_unless_that_is_turned_off(etcd, prefix,
 
 
 @needs_etcd
-@in_loop
+@in_a_loop
 async def test_a_refusal_to_compact_is_logged(etcd, prefix, compact, caplog):
     async with link_to(etcd, prefix) as link:
         really_compact = link.compact
@@ -71,7 +73,7 @@ async def test_a_refusal_to_compact_is_logged(etcd, prefix, compact, caplog):
     assert "cannot compact etcd" in caplog.text
 
 
-@in_loop
+@in_a_loop
 async def test_receipts_last_a_day(tmp_path):
     state = State(ControllerSettings(state_dir=tmp_path, plan=False), None)
     keys = [time_key(state.clock_ns() - hours * 3600 * SECOND_NS) for hours in (25, 23)]
@@ -84,7 +86,7 @@ async def test_receipts_last_a_day(tmp_path):
 
 @needs_etcd
 @pytest.mark.parametrize("kept", ["isolations", "rules", "rules.json"])
-@in_loop
+@in_a_loop
 async def test_what_was_never_moved_is_not_forgotten_for_want_of_an_audit_record(etcd, prefix, folder, kept):
     if kept.endswith(".json"):
         (folder / kept).write_text("{}")
@@ -98,7 +100,7 @@ async def test_what_was_never_moved_is_not_forgotten_for_want_of_an_audit_record
 
 
 @needs_etcd
-@in_loop
+@in_a_loop
 async def test_a_mistyped_prefix_does_not_make_a_second_leader(etcd, prefix, folder):
     async with link_to(etcd, prefix) as link, link_to(etcd, f"{prefix}typo") as other:
         await Candidacy(link, "a", folder).win()
@@ -107,7 +109,7 @@ async def test_a_mistyped_prefix_does_not_make_a_second_leader(etcd, prefix, fol
 
 
 @needs_etcd
-@in_loop
+@in_a_loop
 async def test_a_request_that_reaches_etcd_late_does_not_empty_a_moved_state(
     etcd, prefix, folder, monkeypatch
 ):
@@ -130,7 +132,7 @@ async def test_a_request_that_reaches_etcd_late_does_not_empty_a_moved_state(
 
 @needs_etcd
 @pytest.mark.parametrize("damaged", ["journal/whole", "records/audit/x", "records/audit/01"])
-@in_loop
+@in_a_loop
 async def test_damage_in_etcd_is_named(etcd, prefix, folder, damaged):
     async with link_to(etcd, prefix, lease_s=60) as link:
         await link.transact([], [put(link.key(damaged), b"{}" if "x" in damaged else b"{")])
@@ -139,6 +141,12 @@ async def test_damage_in_etcd_is_named(etcd, prefix, folder, damaged):
         with pytest.raises(StoreError, match=r"(journal|audit).* is damaged"):
             await state.audit.start()
         await state.store.close()
+
+
+def test_a_membership_with_no_members_is_refused(folder):
+    (folder / "etcd.json").write_text('{"version": 1, "etcd": {}, "agreed": {}}')
+    with pytest.raises(BadInputError, match=r"etcd\.json: etcd: it has no endpoints"):
+        read_membership(folder)
 
 
 @pytest.mark.parametrize("typed", ["", " , "])

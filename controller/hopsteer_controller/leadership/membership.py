@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from pydantic import field_validator
+
 from hopsteer_controller.access.register_file import ETCD_FILE, write_for_controller
 from hopsteer_controller.leadership.settings import EtcdSettings
 from hopsteer_runtime.errors import BadInputError, HopsteerError
@@ -13,6 +15,13 @@ class Membership(StoredFile):
 
     etcd: EtcdSettings
     agreed: dict[str, str]
+
+    @field_validator("etcd")
+    @classmethod
+    def _need_members(cls, settings: EtcdSettings) -> EtcdSettings:
+        if not settings.endpoints:
+            raise ValueError("it has no endpoints")
+        return settings
 
 
 def read_membership(state_dir: Path) -> Membership | None:
