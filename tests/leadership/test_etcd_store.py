@@ -73,6 +73,16 @@ async def test_a_deposed_leader_that_does_not_know_it_is_fenced_off(settings):
 
 
 @in_a_loop
+async def test_a_renewal_that_cannot_be_sent_does_not_cancel_its_caller(settings):
+    async with EtcdLink(settings) as link:
+        leases = link._members[0].lease
+        keep_alive = leases.LeaseKeepAlive
+        leases.LeaseKeepAlive = lambda _, **options: keep_alive((1 / 0 for _ in "x"), **options)
+        with pytest.raises(EtcdAwayError):
+            await link.renew(await link.grant(60))
+
+
+@in_a_loop
 async def test_the_term_rises_even_after_etcd_has_lost_everything(settings):
     async with leading(settings) as (link, first):
         await link.transact([], [delete(link.key(""), end_of(link.key("")))])

@@ -45,8 +45,13 @@ class _Member:
         self.auth = rpc.AuthStub(self.channel)
 
     async def renew(self, request: Any, **options: Any) -> Any:
-        async for answer in self.lease.LeaseKeepAlive(iter([request]), **options):
-            return answer
+        try:
+            async for answer in self.lease.LeaseKeepAlive(iter([request]), **options):
+                return answer
+        except asyncio.CancelledError:
+            # gRPC cancels a call whose request it could not finish sending. That must not stop a controller.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
         raise EtcdAwayError(f"etcd at {self.address} did not answer")
 
 
