@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 MAX_EXAMPLES = 4
@@ -27,7 +28,14 @@ def joined(groups: Iterable[Group]) -> tuple[Group, ...]:
         sizes[reason] += size
         if len(known := examples.get(reason, ())) < MAX_EXAMPLES:
             examples[reason] = tuple(dict.fromkeys(known + some))[:MAX_EXAMPLES]
-    return tuple(Group(reason, size, examples[reason]) for reason, size in sizes.most_common(MAX_GROUPS))
+    worst = sizes.most_common(MAX_GROUPS)
+    return _shared(tuple(Group(reason, size, examples[reason]) for reason, size in worst))
+
+
+@lru_cache(maxsize=1024)
+def _shared(groups: tuple[Group, ...]) -> tuple[Group, ...]:
+    """Half an hour's samples are held, and most repeat the same few groups."""
+    return groups
 
 
 def largest(groups: Iterable[Group]) -> tuple[Group, ...]:
