@@ -1,12 +1,12 @@
 """Long work is a generator that yields wherever the controller's other work may come in between.
 
-All such work shares one slice in each turn of the event loop. A query takes several turns, and each turn also
-brings the reports that came during the last, so a few milliseconds more here are dozens to a caller.
+All such work shares one slice in each turn of the event loop, since a query takes several turns.
 """
 
 import asyncio
 import time
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import nullcontext
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -14,38 +14,38 @@ _Item = TypeVar("_Item")
 Steps = Generator[None, None, _Item]
 
 _SLICE_S = 0.002
-_GIVING_WAY_S = 0.05
-# For each agent that arrives, so that a few that keep reconnecting hold up little.
-_WAY_S, _LONGEST_WAY_S = 0.02, 0.3
+_GIVING_WAY_S = 0.03
+# Each call adds a little, so that a few agents that keep reconnecting hold up little.
+_WAY_S, _LONGEST_WAY_S = 0.02, 0.1
 
 _floors: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
 
 
-class _Crowd:
+class _Way:
     until_s = 0.0
 
 
 def give_way() -> None:
-    """gRPC accepts one call in two turns of the event loop, so a returning fleet needs many short turns."""
+    """Agents are waiting, so for a moment long work gets only a small share of the time."""
     now_s = time.monotonic()
-    _Crowd.until_s = min(max(_Crowd.until_s, now_s) + _WAY_S, now_s + _LONGEST_WAY_S)
+    _Way.until_s = min(max(_Way.until_s, now_s) + _WAY_S, now_s + _LONGEST_WAY_S)
 
 
-def is_crowded() -> bool:
-    return time.monotonic() < _Crowd.until_s
+def is_giving_way() -> bool:
+    return time.monotonic() < _Way.until_s
 
 
 def batches(items: Sequence[_Item], size: int = 256) -> Iterator[Sequence[_Item]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-async def run_in_turns(steps: Iterator[None]) -> int:
-    """Returns the processor time that the steps took, in nanoseconds."""
-    floor = _floors.setdefault(asyncio.get_running_loop(), asyncio.Lock())
+async def run_in_turns(steps: Iterator[None], *, is_awaited: bool = False) -> int:
+    """Returns the processor time that they took, in nanoseconds. Steps that control awaits give no way."""
+    floor = nullcontext() if is_awaited else _floors.setdefault(asyncio.get_running_loop(), asyncio.Lock())
     spent_ns, is_done = _run_slice(steps)
     while not is_done:
         async with floor:
-            await asyncio.sleep(_GIVING_WAY_S if is_crowded() else 0)
+            await asyncio.sleep(_GIVING_WAY_S if is_giving_way() and not is_awaited else 0)
             slice_ns, is_done = _run_slice(steps)
         spent_ns += slice_ns
     return spent_ns

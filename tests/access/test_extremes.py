@@ -13,6 +13,7 @@ from hopsteer_controller.planning.planner import Planner
 from hopsteer_controller.server import planning_worker as worker
 from hopsteer_controller.server.access import Caller, Role
 from hopsteer_controller.server.agent_messages import AgentMessages
+from hopsteer_controller.server.parts import whole_part
 from hopsteer_controller.server.periods import Periods
 from hopsteer_controller.server.settings import ControllerSettings
 from hopsteer_controller.server.state import State
@@ -150,7 +151,7 @@ async def run(folder, names, seed, clock):
                 report = sender.report()
                 planner.handle(worker.Reported(report.report.summaries.SerializeToString()))
                 for message in (report, sender.news(), sender.census()):
-                    messages.take(member, message)
+                    messages.take(member, whole_part(message))
             clock[0] += SECOND_NS
             planner.handle(worker.StartRound((), clock[0]))
             await periods.close(clock[0])

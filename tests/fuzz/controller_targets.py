@@ -14,6 +14,7 @@ from hopsteer.views.why import screen
 from hopsteer_controller.rest.reading import parse_body, read_request
 from hopsteer_controller.server.access import Caller, Role
 from hopsteer_controller.server.agent_messages import AgentMessages
+from hopsteer_controller.server.parts import whole_part
 from hopsteer_controller.service import catalogue
 from hopsteer_controller.service.errors import InvalidError, ServiceError
 from hopsteer_controller.shards.reception import Reception
@@ -67,7 +68,7 @@ def lossy_fleet(folder):
         for outlet in fleet.state.downlinks.values():
             # Advice may come to name NICs that do not exist, and the simulator cannot probe those.
             outlet.push = pb.ControllerMessage.SerializeToString
-        said = [call.args[1:] for call in take.call_args_list]
+        said = [(call.args[1], call.args[2].message) for call in take.call_args_list]
         yield (
             fleet,
             {(member.name, sent.WhichOneof("kind")): (member, sent) for member, sent in said}.values(),
@@ -117,7 +118,7 @@ def _agent_messages(run):
                 message.report.sequence = 1000 + turn  # or it would be taken for a repeat
             malformed = sum(member.reports["malformed"] for member in members)
             for member in members:
-                if reply := messages.take(member, message):
+                if reply := messages.take(member, whole_part(message)):
                     reply.SerializeToString()
             if turn % 100 == 0:
                 _go_on(fleet)

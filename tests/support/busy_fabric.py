@@ -10,7 +10,6 @@ import threading
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
-from functools import wraps
 from itertools import count
 
 from hopsteer_controller.gauges.settings import GaugeSettings
@@ -19,6 +18,7 @@ from hopsteer_controller.rest.app import build_app
 from hopsteer_controller.rest.listener import HttpListener
 from hopsteer_controller.server.access import Caller, Role
 from hopsteer_controller.server.agent_messages import AgentMessages
+from hopsteer_controller.server.parts import whole_part
 from hopsteer_controller.server.periods import Periods
 from hopsteer_controller.server.settings import ControllerSettings
 from hopsteer_controller.server.state import State
@@ -162,7 +162,7 @@ class Bench(State):
             addresses = [fabric.nic_addresses[nic][0] for nic in fabric.nodes_named(host)]
             self.access.claims.settle(member, addresses)
             self.rulebook.note_agents([host], now_ns)
-        self.messages.take(self.members[host], pb.AgentMessage(**message))
+        self.messages.take(self.members[host], whole_part(pb.AgentMessage(**message)))
 
     async def report(self):
         traffic, sequence, by_host = self.traffic, next(self._sequences), {}
@@ -186,10 +186,6 @@ class Bench(State):
             if self.now_ns:
                 await self.cabling.settle()
         return self.gauges.latest
-
-
-def in_a_loop(test):
-    return wraps(test)(lambda **fixtures: asyncio.run(test(**fixtures)))
 
 
 async def ask(state, operation, request):

@@ -14,6 +14,7 @@ from hopsteer_agent.open_report import OpenReport
 from hopsteer_controller.isolation.settings import IsolationSettings
 from hopsteer_controller.link_names import LinkNames
 from hopsteer_controller.server.agent_messages import AgentMessages
+from hopsteer_controller.server.parts import whole_part
 from hopsteer_controller.server.periods import Periods
 from hopsteer_controller.server.settings import ControllerSettings
 from hopsteer_controller.server.state import State
@@ -85,7 +86,7 @@ class _Stream:
             )
 
     def _send(self, **message):
-        self._messages.take(self._member, pb.AgentMessage(**message))
+        self._messages.take(self._member, whole_part(pb.AgentMessage(**message)))
 
 
 class Cluster:

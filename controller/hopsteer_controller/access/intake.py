@@ -44,8 +44,9 @@ def checked_exports(report: pb.Report, *, sealed_ns: int) -> Exports:
     return Exports(health, read_samples(report, sealed_ns=sealed_ns), read_drops(report, sealed_ns=sealed_ns))
 
 
-def sampled_receivers(columns: pb.SummaryColumns, speaks_for: IsOwn) -> list[str]:
+def sampled_receivers(serialized_columns: bytes, speaks_for: IsOwn) -> list[str]:
     """Those of the rows whose loss is not known. The columns must have been checked."""
+    columns = pb.SummaryColumns.FromString(serialized_columns)
     indexes = {dst for dst, flags in zip(columns.dst, columns.flags, strict=True) if not flags & LOSS_KNOWN}
     return list(filter(speaks_for, (canonical_ip(columns.addresses[index]) for index in indexes)))
 

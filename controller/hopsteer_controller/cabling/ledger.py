@@ -117,7 +117,8 @@ class Ledger:
         is_lone = ~is_taken.reshape(2, -1).any(axis=0) & (near != far)[shown_by]
         rows = np.zeros(ends.shape, _ROW)
         rows["first_ns"], rows["periods"] = crossings.last_ns[shown_by], 1
-        np.maximum.at(rows["last_ns"], (slice(None), cable_of), crossings.last_ns)
+        np.maximum.at(rows["last_ns"][0], cable_of, crossings.last_ns)
+        rows["last_ns"][1] = rows["last_ns"][0]
         stamped = _are_speeds(crossings.speeds_bps)
         rows["speed_bps"][sides[stamped], cable_of[stamped]] = crossings.speeds_bps[stamped]
         self._insert(ends[:, is_lone], rows[:, is_lone])

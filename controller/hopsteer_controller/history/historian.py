@@ -102,7 +102,8 @@ class Historian:
             diagnoser.link_statuses(self._congested if self._fault_ids else (), now_ns)
         )
         self.incidents.advance(diagnoser.findings(), now_ns)
-        await run_in_turns(self.chronicle.advance(lambda: self._agents, self._unlocated, now_ns))
+        sampling = self.chronicle.advance(lambda: self._agents, self._unlocated, now_ns)
+        await run_in_turns(sampling, is_awaited=True)
         if self._writing is None or self._writing.done():
             last, self._writing = self._writing, asyncio.create_task(self._write(now_ns))
             if last:

@@ -8,6 +8,7 @@ from functools import partial
 from hopsteer_controller.access import intake
 from hopsteer_controller.diagnosis.diagnoser import UNKNOWN_AFTER_NS
 from hopsteer_controller.fleet import Member
+from hopsteer_controller.server.parts import Part
 from hopsteer_controller.server.state import State
 from hopsteer_proto.columns import MalformedReportError, to_columns
 from hopsteer_proto.plan_messages import orders_from_message
@@ -27,16 +28,16 @@ class AgentMessages:
     def __init__(self, state: State) -> None:
         self._state = state
 
-    def take(self, member: Member, message: pb.AgentMessage) -> pb.ControllerMessage | None:
+    def take(self, member: Member, part: Part) -> pb.ControllerMessage | None:
         """Returns the reply, if one is due. Raises OffersLostError."""
-        member.heard_ns = self._state.clock_ns()
+        member.heard_ns, message = self._state.clock_ns(), part.message
         kind = message.WhichOneof("kind")
         if kind == "peer_query":
             asked = message.peer_query.nic_addresses[:_MAX_ASKED_ADDRESSES]
             endpoints = self._state.fleet.feedback_endpoints(asked)
             return pb.ControllerMessage(peer_answer=pb.PeerAnswer(feedback_endpoints=endpoints))
         try:
-            self._pass_on(member, kind, message)
+            self._pass_on(member, kind, part)
         except MalformedReportError as error:
             _count(member, "malformed", 1, f"sent a malformed {kind}, and more will only be counted: {error}")
         every = SLOWED_REPORTS_PER_RECEIPT if self._state.pace.is_slowed else REPORTS_PER_RECEIPT
@@ -44,8 +45,8 @@ class AgentMessages:
             return None
         return pb.ControllerMessage(receipt=pb.Receipt(sequence=message.report.sequence))
 
-    def _pass_on(self, member: Member, kind: str | None, message: pb.AgentMessage) -> None:
-        state = self._state
+    def _pass_on(self, member: Member, kind: str | None, part: Part) -> None:
+        state, message = self._state, part.message
         if member.kind == "collector" and kind != "report":
             _count_foreign(member, 1)
             return
@@ -55,7 +56,7 @@ class AgentMessages:
         match kind:
             case "report":
                 if member.is_new_report(message.report.sequence):
-                    self._ingest(member, message.report, speaks_for, sent_ns)
+                    self._ingest(member, part, speaks_for, sent_ns)
             case "census":
                 foreign = state.history.take_census(member.name, message.census, speaks_for, member.heard_ns)
                 _count_foreign(member, foreign)
@@ -93,8 +94,8 @@ class AgentMessages:
         if problem:
             raise problem
 
-    def _ingest(self, member: Member, report: pb.Report, speaks_for: intake.IsOwn, sent_ns: int) -> None:
-        state, columns = self._state, report.summaries
+    def _ingest(self, member: Member, part: Part, speaks_for: intake.IsOwn, sent_ns: int) -> None:
+        state, report, columns = self._state, part.message.report, part.columns
         # Anything older would pass off the past as a link's present health.
         if report.age_ms * MS_NS > UNKNOWN_AFTER_NS:
             member.reports["stale"] += 1
@@ -104,9 +105,7 @@ class AgentMessages:
         exports = None
         if report.HasField("collector"):
             exports = intake.checked_exports(report, sealed_ns=sealed_ns)
-        picks = state.diagnoser.triage.take(
-            columns.SerializeToString(), end_ns=sealed_ns, speaks_for=speaks_for, owns=owns
-        )
+        picks = state.diagnoser.triage.take(columns, end_ns=sealed_ns, speaks_for=speaks_for, owns=owns)
         state.diagnoser.observe_picks(picks)
         if exports:
             state.collectors.note_receivers(member, intake.sampled_receivers(columns, speaks_for))
@@ -115,9 +114,11 @@ class AgentMessages:
             warning = "sent rows that span minutes or more; has its clock been set?"
             _count(member, "untimed_rows", picks.untimed, warning)
         _count_foreign(member, picks.foreign)
-        if state.planning and picks.summaries:
+        if state.planning and state.planning.is_listening and picks.summaries:
             is_whole = len(picks.summaries) == picks.rows and not picks.untimed
-            state.planning.observe(columns if is_whole else to_columns(picks.summaries, sealed_ns=sealed_ns))
+            state.planning.observe(
+                columns if is_whole else to_columns(picks.summaries, sealed_ns=sealed_ns).SerializeToString()
+            )
         member.reports["ingested"] += 1
 
     def _ingest_exports(

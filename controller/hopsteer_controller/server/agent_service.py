@@ -6,7 +6,7 @@ import grpc
 
 from hopsteer_controller.server.access import Role, presented_digest
 from hopsteer_controller.server.conversation import STATUS_CODES, check_caller, converse
-from hopsteer_controller.server.downlinks import Downlink, Turnstile
+from hopsteer_controller.server.downlinks import Downlink
 from hopsteer_controller.server.rationing import keep_to_share
 from hopsteer_controller.server.state import State
 from hopsteer_controller.server.streams import (
@@ -16,6 +16,7 @@ from hopsteer_controller.server.streams import (
     certified_names,
     read_hello,
 )
+from hopsteer_controller.server.turnstile import Turnstile
 from hopsteer_controller.shards.reception import Reception
 from hopsteer_proto.v1 import controller_pb2 as pb
 
@@ -57,8 +58,9 @@ class _AgentService:
             ) as conversation:
                 await downlink.flush()
                 while isinstance(data := await context.read(), bytes):
+                    await state.pacer.inlet.wait()
                     size, started_ns = len(data), time.thread_time_ns()
-                    replies = conversation.take(pb.AgentMessage.FromString(data))
+                    replies = conversation.take(data)
                     spent_ns = time.thread_time_ns() - started_ns
                     del data  # or each idle stream would hold its last report
                     while replies:

@@ -12,13 +12,12 @@ from hopsteer_controller.fleet import Fleet, FleetFullError, Member
 from hopsteer_controller.server.access import Caller, Role
 from hopsteer_controller.server.agent_messages import AgentMessages
 from hopsteer_controller.server.downlinks import Outlet
+from hopsteer_controller.server.parts import parts_of
 from hopsteer_controller.server.planning_process import OffersLostError
 from hopsteer_controller.server.rationing import is_shed
 from hopsteer_controller.server.state import State
 from hopsteer_controller.server.streams import EndStreamError
-from hopsteer_controller.slices import give_way
 from hopsteer_proto.plans import Orders
-from hopsteer_proto.transport import MAX_RIDERS
 from hopsteer_proto.v1 import controller_pb2 as pb
 
 log = logging.getLogger(__name__)
@@ -50,18 +49,18 @@ class Conversation:
         self._messages = AgentMessages(state)
         self._takes_orders = member.kind != "agent"
 
-    def take(self, message: pb.AgentMessage) -> list[pb.ControllerMessage]:
-        """Returns the replies. Raises ReplacedError or OffersLostError."""
-        state, member, replies = self._state, self.member, []
-        parts = (message, *message.riders[:MAX_RIDERS])
-        self._takes_orders = self._takes_orders or any(part.HasField("obeyed") for part in parts)
+    def take(self, data: bytes) -> list[pb.ControllerMessage]:
+        """Returns the replies to an AgentMessage. Raises DecodeError, ReplacedError or OffersLostError."""
+        state, member, replies, parts = self._state, self.member, [], parts_of(data)
+        self._takes_orders = self._takes_orders or any(part.message.HasField("obeyed") for part in parts)
         self.note_heard()
         for part in parts:
+            message = part.message
             # A late offer from before a reconnection would spoil the new stream's.
-            if part.HasField("offer") and member.kind == "agent" and not self._is_latest():
+            if message.HasField("offer") and member.kind == "agent" and not self._is_latest():
                 continue
             if is_shed(state.pace, member, part, state.settings.queue_bytes):
-                if part.HasField("report") and member.is_new_report(part.report.sequence):
+                if message.HasField("report") and member.is_new_report(message.report.sequence):
                     member.reports["shed"] += 1
             elif reply := self._messages.take(member, part):
                 replies.append(reply)
@@ -104,7 +103,7 @@ async def converse(
 def _attend_agent(state: State, hello: pb.Hello, caller: Caller, outlet: Outlet) -> Iterator[Conversation]:
     name, now_ns = hello.name, state.clock_ns()
     if state.pace.is_slowed:
-        give_way()
+        state.pacer.inlet.narrow()
     member = state.fleet.join(
         name,
         boot_id=hello.boot_id,

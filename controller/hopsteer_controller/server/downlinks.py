@@ -1,41 +1,19 @@
 """Writes to agents' streams. A slow agent holds up nobody else, and nor does a message for thousands."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
 import grpc
 
+from hopsteer_controller.server.turnstile import Turnstile
 from hopsteer_proto.v1 import controller_pb2 as pb
-
-# About 3 ms of work, after which reports and queries have their turn.
-_STARTS_PER_TURN = 16
 
 
 class Outlet(Protocol):
     def push(self, message: pb.ControllerMessage) -> None:
         """It replaces any message of its kind that is still waiting."""
-
-
-class Turnstile:
-    """Lets a few calls through in each turn of the event loop."""
-
-    def __init__(self) -> None:
-        self._waiting: deque[Callable[[], None]] = deque()
-
-    def enter(self, call: Callable[[], None]) -> None:
-        if not self._waiting:
-            asyncio.get_running_loop().call_soon(self._turn)
-        self._waiting.append(call)
-
-    def _turn(self) -> None:
-        calls = [self._waiting.popleft() for _ in range(min(_STARTS_PER_TURN, len(self._waiting)))]
-        if self._waiting:
-            asyncio.get_running_loop().call_soon(self._turn)
-        for call in calls:
-            call()
 
 
 class Downlink:

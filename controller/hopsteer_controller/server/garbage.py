@@ -15,6 +15,8 @@ _NEVER = 1 << 30
 _COUNT_EVERY_S = 5
 # All objects are searched once there are this many times more, or else for this share of the time.
 _GROWTH, _SHARE = 1.5, 0.001
+# While agents are waiting, it lets another 300 MB or so gather.
+_BUSY_BLOCKS = 4_000_000
 
 
 class Garbage:
@@ -23,13 +25,14 @@ class Garbage:
         self._most_blocks = _GROWTH * sys.getallocatedblocks()
         self._count_due_s = self._search_due_s = 0.0
 
-    def tend(self, *, may_pause: bool) -> None:
+    def tend(self, *, is_busy: bool) -> None:
         """Call it several times a second."""
         gc.set_threshold(*self._thresholds[:2], _NEVER)
         gc.collect(1)
-        if may_pause and (now_s := time.monotonic()) >= self._count_due_s:
-            self._count_due_s = now_s + _COUNT_EVERY_S
-            if now_s >= self._search_due_s or sys.getallocatedblocks() > self._most_blocks:
+        if (now_s := time.monotonic()) >= self._count_due_s:
+            self._count_due_s, blocks = now_s + _COUNT_EVERY_S, sys.getallocatedblocks()
+            is_due = now_s >= self._search_due_s or blocks > self._most_blocks
+            if blocks > self._most_blocks + _BUSY_BLOCKS if is_busy else is_due:
                 self._search_all()
 
     def close(self) -> None:

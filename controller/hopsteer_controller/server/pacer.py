@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from hopsteer_controller.pace import Pace
 from hopsteer_controller.server.downlinks import Downlinks
 from hopsteer_controller.server.garbage import Garbage
-from hopsteer_controller.server.wakeups import backlog_ns
-from hopsteer_controller.slices import is_crowded
+from hopsteer_controller.server.turnstile import Turnstile
+from hopsteer_controller.slices import is_giving_way
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.descriptors import raise_descriptor_limit
 from hopsteer_runtime.units import MS_NS, SECOND_NS, count_of, format_duration
@@ -30,9 +30,9 @@ _SPARE_DESCRIPTORS = _MANY_STREAMS = 128
 
 
 async def watch_load(
-    pace: Pace, count_streams: Callable[[], int], on_look: Callable[[], None] = lambda: None
+    pace: Pace, inlet: Turnstile, count_streams: Callable[[], int], on_look: Callable[[], None] = lambda: None
 ) -> None:
-    """Runs until cancelled. How late it wakes is how long all work on this event loop is waiting."""
+    """Runs until cancelled. Work waits at the `inlet`, and also for as long as this wakes late."""
     limit, has_warned = raise_descriptor_limit(), False
     with closing(Garbage()) as garbage:
         while True:
@@ -40,19 +40,19 @@ async def watch_load(
                 log.warning(
                     "it may open only %d files, and each agent takes one; raise the hard limit", limit
                 )
-            await _time_a_wait(pace)
+            await _time_a_wait(pace, inlet)
             if pace.is_slowed or count_streams() > _MANY_STREAMS:
-                garbage.tend(may_pause=not is_crowded())
+                garbage.tend(is_busy=is_giving_way())
             else:
                 garbage.close()
             on_look()
 
 
-async def _time_a_wait(pace: Pace) -> None:
+async def _time_a_wait(pace: Pace, inlet: Turnstile) -> None:
     due_ns, was_overloaded = time.monotonic_ns() + _LOOK_EVERY_NS, pace.is_overloaded
     await asyncio.sleep(_LOOK_EVERY_NS / SECOND_NS)
     now_ns = time.monotonic_ns()
-    pace.note_wait(max(now_ns - due_ns, backlog_ns(now_ns)), now_ns)
+    pace.note_wait(max(now_ns - due_ns, inlet.longest_wait_ns(now_ns)), now_ns)
     if pace.is_overloaded and not was_overloaded:
         log.warning("overloaded: routine reports and censuses are being shed, and urgent reports kept")
     elif was_overloaded and not pace.is_overloaded:
@@ -64,6 +64,7 @@ class Pacer:
 
     def __init__(self, state: "State") -> None:
         self.collectors = Downlinks()
+        self.inlet = Turnstile()
         self._state = state
         self._base = pb.Welcome()
         self._routine = self._hurried = pb.ControllerMessage(welcome=self._base)
@@ -73,7 +74,8 @@ class Pacer:
         self._task: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        self._task = asyncio.create_task(watch_load(self._state.pace, self._count_direct, self._adjust))
+        watching = watch_load(self._state.pace, self.inlet, self._count_direct, self._adjust)
+        self._task = asyncio.create_task(watching)
 
     async def on_period(self, now_ns: int) -> None:
         for name in [name for name, until_ns in self._hurried_until_ns.items() if until_ns <= now_ns]:

@@ -35,7 +35,7 @@ class Periods:
         state, began_ns = self._state, time.monotonic_ns()
         changes: list[LinkChange] = []
         with self._alone("the diagnosis"):
-            await run_in_turns(state.diagnoser.closing(now_ns, changes))
+            await run_in_turns(state.diagnoser.closing(now_ns, changes), is_awaited=True)
         with self._alone("publishing events"):
             self._publish(changes)
         with self._alone("recording link changes"):

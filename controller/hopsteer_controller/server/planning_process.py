@@ -64,12 +64,16 @@ class PlanningProcess:
         self._left_in_round: set[str] = set()
         self._shed_reports = 0
 
-    def observe(self, columns: pb.SummaryColumns) -> None:
-        """The columns must have been checked."""
-        if not (self._offerers and columns.src):
+    @property
+    def is_listening(self) -> bool:
+        return bool(self._offerers)
+
+    def observe(self, columns: bytes) -> None:
+        """A serialized SummaryColumns, which must have been checked."""
+        if not self.is_listening:
             return
         if len(self._outbox) < _MAX_BYTES_BEFORE_REPORT:
-            self._send(worker.Reported(columns.SerializeToString()))
+            self._send(worker.Reported(columns))
         else:
             self._shed_reports += 1
 

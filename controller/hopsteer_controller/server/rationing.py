@@ -5,6 +5,7 @@ import logging
 
 from hopsteer_controller.fleet import Member
 from hopsteer_controller.pace import Pace
+from hopsteer_controller.server.parts import Part
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import SECOND_NS
 
@@ -18,23 +19,23 @@ _BURST_NS = 4 * SECOND_NS
 _SHORTEST_PAUSE_S = 0.05
 
 
-def is_shed(pace: Pace, member: Member, message: pb.AgentMessage, queue_bytes: int) -> bool:
+def is_shed(pace: Pace, member: Member, part: Part, queue_bytes: int) -> bool:
     """Counts it if so. An agent that has just been shed is spared, so that no link falls out of sight."""
     if not pace.is_shedding:
         return False
-    if message.HasField("census"):
+    if part.message.HasField("census"):
         pace.shed["censuses"] += 1
         return True
-    if not (message.HasField("report") and _is_routine(message.report, queue_bytes)):
+    if not (part.message.HasField("report") and _is_routine(part, queue_bytes)):
         return False
     member.was_shed = not member.was_shed
     pace.shed["routine_reports"] += member.was_shed
     return member.was_shed
 
 
-def _is_routine(report: pb.Report, queue_bytes: int) -> bool:
+def _is_routine(part: Part, queue_bytes: int) -> bool:
     """Agents of earlier releases mark nothing as urgent, so the rows are looked at too."""
-    columns = report.summaries
+    report, columns = part.message.report, pb.SummaryColumns.FromString(part.columns)
     if report.is_urgent or report.switch_drops or any(columns.lost[:]) or any(columns.gaps[:]):
         return False
     return max(columns.hop_mean_queue_bytes[:], default=0) < queue_bytes

@@ -8,21 +8,9 @@ grpcio that is woken in another way is left alone.
 
 import asyncio
 import socket
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
-
-from hopsteer_runtime.units import MS_NS
-
-# Half of what the socket holds. With this many waiting turn after turn, the loop is not keeping up.
-_BACKLOG_EVENTS = 128
-# About as long as a full socket's events take.
-_BACKLOG_GAP_NS = 150 * MS_NS
-
-
-class _Backlog:
-    since_ns = until_ns = 0
 
 
 def batch_wakeups() -> None:
@@ -39,11 +27,6 @@ def batch_wakeups() -> None:
     loop.add_reader = add
 
 
-def backlog_ns(now_ns: int) -> int:
-    """For how long gRPC has had more events than the loop could take."""
-    return now_ns - _Backlog.since_ns if now_ns < _Backlog.until_ns else 0
-
-
 def _handle_all(source: socket.socket, handle_events: Callable[[], None]) -> None:
     try:
         waiting = len(source.recv(4096, socket.MSG_PEEK | socket.MSG_DONTWAIT))
@@ -51,8 +34,4 @@ def _handle_all(source: socket.socket, handle_events: Callable[[], None]) -> Non
             source.recv(waiting - 1, socket.MSG_DONTWAIT)  # the handler reads the last
     except BlockingIOError:  # another thread's loop was quicker
         return
-    if waiting >= _BACKLOG_EVENTS:
-        if (now_ns := time.monotonic_ns()) >= _Backlog.until_ns:
-            _Backlog.since_ns = now_ns
-        _Backlog.until_ns = now_ns + _BACKLOG_GAP_NS
     handle_events()

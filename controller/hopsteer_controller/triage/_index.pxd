@@ -9,7 +9,7 @@ cdef class LinkIndex:
     cdef int32_t* buckets
     cdef int32_t count, capacity
     cdef uint64_t seed
-    cdef dict named, address_numbers, spellings
+    cdef dict named, address_numbers
     cdef tuple heads
     cdef readonly list links, addresses
     cdef readonly int32_t placed_revision

@@ -32,7 +32,7 @@ cdef class LinkIndex:
         self.rows, self.buckets = <LinkRow*>address_of(self.memory), <int32_t*>address_of(self.bucket_memory)
         self.count, self.capacity, self.seed = 0, capacity, secrets.randbits(64)
         self.links, self.addresses, self.heads = [], [], ({}, {}, {})
-        self.named, self.address_numbers, self.spellings = {}, {}, {}
+        self.named, self.address_numbers = {}, {}
 
     def __len__(self):
         return self.count

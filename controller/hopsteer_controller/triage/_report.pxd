@@ -1,6 +1,7 @@
 from libc.stdint cimport int32_t, int64_t
 
 from hopsteer_controller.triage._records cimport Sight
+from hopsteer_controller.triage._spellings cimport Spellings
 from hopsteer_controller.triage._wire cimport Reader
 
 # The numbers of the fields of SummaryColumns.
@@ -20,10 +21,11 @@ cdef class Report:
     cdef Py_ssize_t counts[FIELD_COUNT]
     cdef int64_t* first_hops
     cdef list spellings, known
+    cdef Spellings checked
     cdef int32_t* numbers
     cdef Py_ssize_t rows, untimed
 
-    cdef int read(self, const unsigned char[::1] data, dict numbers, list known) except -1
+    cdef int read(self, const unsigned char[::1] data, list known) except -1
     cdef str address(self, Py_ssize_t index)
     cdef int _split(self, Reader reader, list spellings) except -1
     cdef void _append(self, int field, Reader* reader, bint is_packed) noexcept

@@ -1,11 +1,13 @@
 # cython: boundscheck=False, wraparound=False
 """Reads a serialized SummaryColumns with no Python object for a row. It refuses what `from_columns` does."""
 
+from cpython.mem cimport PyMem_Free
 from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from hopsteer_controller.triage._memory cimport address_of, reserve
 from hopsteer_controller.triage._records cimport MOST_HOPS, Hop, Sight, set_traffic
+from hopsteer_controller.triage._spellings cimport fetch_spelling, resize_spellings, slot_of
 from hopsteer_controller.triage._wire cimport Reader, take_bytes, take_counted, take_varint, unzigzag
 
 from hopsteer_proto import rows as layout
@@ -50,9 +52,13 @@ cdef class Report:
         for field in NAMES:
             self.values[field] = free
             free += room_of(field)
+        resize_spellings(&self.checked, 64)
 
-    cdef int read(self, const unsigned char[::1] data, dict numbers, list known) except -1:
-        """`numbers` gives the place in `known` of each address that has been checked before."""
+    def __dealloc__(self):
+        PyMem_Free(self.checked.slots)
+
+    cdef int read(self, const unsigned char[::1] data, list known) except -1:
+        """`checked` gives the place in `known` of each address that has been checked before."""
         cdef list spellings = []
         cdef Py_ssize_t row, hops = 0
         cdef int field
@@ -68,7 +74,7 @@ cdef class Report:
         self.spellings, self.known = spellings, known
         try:
             for row in range(len(spellings)):
-                self.numbers[row] = numbers.get(spellings[row], -1)
+                self.numbers[row] = slot_of(&self.checked, hash(spellings[row])).number - 1
                 if self.numbers[row] < 0:
                     spellings[row] = canonical_ip(spellings[row].decode())
         except ValueError as error:
@@ -106,6 +112,7 @@ cdef class Report:
                     self.counts[ADDRESSES] += 1
                     if len(spellings) < 2 * MOST_ROWS:
                         spellings.append((<const char*>part.at)[:part.left])
+                        fetch_spelling(&self.checked, hash(spellings[len(spellings) - 1]))
                 elif room_of(field):
                     if part.left:
                         self._append(field, &part, True)

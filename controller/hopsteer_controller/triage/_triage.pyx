@@ -11,6 +11,7 @@ from hopsteer_controller.triage._columns cimport Counted, LinkColumns
 from hopsteer_controller.triage._memory cimport address_of, reserve
 from hopsteer_controller.triage._records cimport *
 from hopsteer_controller.triage._report cimport DEST_QP, DST, PEER_QP, SRC, Report
+from hopsteer_controller.triage._spellings cimport add_spelling
 
 from hopsteer_controller.triage.kinds import DEFAULT_BUDGET_ROWS, Picks, Watch
 from hopsteer_telemetry import HopSummary, QpKey, QpSummary
@@ -70,7 +71,7 @@ cdef class Triage:
         cdef Counted counted
         cdef Py_ssize_t row, foreign = 0
         cdef list summaries = [], recalled = []
-        report.read(data, self.columns.spellings, self.columns.addresses)
+        report.read(data, self.columns.addresses)
         cdef bytearray is_own = self._own_rows(speaks_for, owns)
         self.now_ns = max(self.now_ns, end_ns)
         self.is_picking |= self.period_rows + report.rows > self.budget_rows
@@ -129,7 +130,7 @@ cdef class Triage:
             address = self.report.address(index)
             self.report.numbers[index] = self.columns.number_for(address)
             if self.report.numbers[index] >= 0:
-                self.columns.spellings[address.encode()] = self.columns.address_numbers[address]
+                add_spelling(&self.report.checked, address.encode(), self.report.numbers[index])
         return self.report.numbers[index]
 
     cdef bint _is_picked(self, Sight* sight, Counted* counted) except -1:
