@@ -15,7 +15,7 @@ import h11
 from hopsteer_agent.settings import MetricsSettings
 from hopsteer_runtime.addresses import parse_ip_endpoint
 from hopsteer_runtime.credentials import read_secrets
-from hopsteer_runtime.listening import listen_on_tcp
+from hopsteer_runtime.listening import accept, listen_on_tcp
 from hopsteer_runtime.metrics import CONTENT_TYPE
 from hopsteer_runtime.tls_files import tls_context
 
@@ -52,7 +52,7 @@ class MetricsServer:
         try:
             while True:
                 with suppress(OSError):  # out of descriptors, or the caller has gone already
-                    self._take((await asyncio.get_running_loop().sock_accept(self._socket))[0])
+                    self._take(await accept(self._socket))
                 await asyncio.sleep(1 / _MAX_CONNECTIONS_PER_S)
         finally:
             for task in self._callers:

@@ -1,5 +1,6 @@
 """Listening TCP sockets."""
 
+import asyncio
 import socket
 
 from hopsteer_runtime.addresses import Endpoint
@@ -18,3 +19,21 @@ def listen_on_tcp(endpoint: Endpoint, *, purpose: str) -> socket.socket:
         ) from None
     listener.setblocking(False)
     return listener
+
+
+async def accept(listener: socket.socket) -> socket.socket:
+    """As `loop.sock_accept`, which logs a traceback and loses the caller if one comes as it is cancelled."""
+    loop = asyncio.get_running_loop()
+    while True:
+        try:
+            accepted = listener.accept()[0]
+        except BlockingIOError:
+            descriptor, is_ready = listener.fileno(), asyncio.Event()
+            loop.add_reader(descriptor, is_ready.set)
+            try:
+                await is_ready.wait()
+            finally:
+                loop.remove_reader(descriptor)
+        else:
+            accepted.setblocking(False)
+            return accepted

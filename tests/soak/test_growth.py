@@ -37,8 +37,9 @@ def test_the_ports_of_ended_queue_pairs_are_forgotten_and_a_lasting_ones_is_not(
     for time_s in range(0, 3 * 3600, 10):
         comers = [sighting(dest_qp, 50_000 + time_s, 1, time_s) for dest_qp in (256 + time_s, PROBE_QP)]
         assert memory.add([sighting(7, 49_999, 1, time_s), *comers]) == []
-        sizes.append((len(memory.pairs[PAIR].ports), len(memory.pairs[PAIR].draws_ns)))
-    assert max(sizes) == sizes[-1] == (63, 361)
+        known = memory.pairs[PAIR]
+        sizes.append((len(known.ports), len(known.probed_ports), len(known.draws_ns)))
+    assert max(sizes) == sizes[-1] == (32, 7, 361)
     (rehash,) = memory.add([sighting(7, 49_999, 2, 3 * 3600)])
     assert rehash.qp.dest_qp == 7
 
@@ -47,8 +48,8 @@ def test_a_pairs_ports_share_their_paths_and_its_draws_are_bounded():
     memory = PathMemory()
     memory.add(sighting(PROBE_QP, 20_000 + n, n % 4, 1) for n in range(5000))
     known = memory.pairs[PAIR]
-    assert (len(known.ports), len(known.draws_ns)) == (1024, 4096)
-    assert len({id(path) for path, _ in known.ports.values()}) == 4
+    assert (len(known.probed_ports), len(known.draws_ns)) == (1024, 4096)
+    assert len({id(path) for path, _ in known.probed_ports.values()}) == 4
 
 
 def test_keep_events_bounds_every_kind_and_raises_none():

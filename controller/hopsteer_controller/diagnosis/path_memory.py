@@ -21,6 +21,8 @@ _MAX_WITNESSES = 64
 _PATH_LIFETIME_NS = 600 * SECOND_NS
 # QPs and jobs come and go, so limits of size alone would let these tables grow for weeks.
 _PORT_LIFETIME_NS, _DRAW_LIFETIME_NS = 300 * SECOND_NS, 3600 * SECOND_NS
+# Most are probed only once. An agent probes those that it keeps each second, or forgets them in a minute.
+_PROBED_PORT_LIFETIME_NS = 60 * SECOND_NS
 
 
 class Rehash(NamedTuple):
@@ -44,16 +46,17 @@ class PairPaths:
     paths: dict[Path, int] = field(default_factory=dict)
     # By QP number and port, as one number: the path, and when it was last seen. The stalest comes first.
     ports: dict[int, tuple[Path, int]] = field(default_factory=dict)
+    probed_ports: dict[int, tuple[Path, int]] = field(default_factory=dict)
     # When probes from new ports arrived. Each is a fresh draw of the switches' hashes.
     draws_ns: "array[int]" = field(default_factory=lambda: array("q"))
     last_ns: int = 0
 
     def forget_old(self, now_ns: int) -> None:
         """Call it after adding a port. The latest draw stays, however old."""
-        ports, draws_ns = self.ports, self.draws_ns
-        while len(ports) > _MAX_PORTS or now_ns - next(iter(ports.values()))[1] > _PORT_LIFETIME_NS:
-            del ports[next(iter(ports))]
-        if len(draws_ns) > 1:
+        for ports, life_ns in (self.ports, _PORT_LIFETIME_NS), (self.probed_ports, _PROBED_PORT_LIFETIME_NS):
+            while ports and (len(ports) > _MAX_PORTS or now_ns - next(iter(ports.values()))[1] > life_ns):
+                del ports[next(iter(ports))]
+        if len(draws_ns := self.draws_ns) > 1:
             stale = bisect_left(draws_ns, now_ns - _DRAW_LIFETIME_NS, hi=len(draws_ns) - 1)
             del draws_ns[: max(stale, len(draws_ns) - _MAX_DRAWS)]
 
@@ -74,8 +77,9 @@ class PathMemory:
             if path[1].switch_id is None:  # links with no names cannot be matched between pairs
                 continue
             known = self.pairs.touch(qp[:2], _new_pair)
-            before, _ = known.ports.pop(key := qp.dest_qp << 16 | port, (None, 0))
-            known.ports[key] = before if before == path else known.shared(path), last_ns
+            ports = known.probed_ports if qp.dest_qp == PROBE_QP else known.ports
+            before, _ = ports.pop(key := qp.dest_qp << 16 | port, (None, 0))
+            ports[key] = before if before == path else known.shared(path), last_ns
             if before is None and qp.dest_qp == PROBE_QP:
                 known.draws_ns.append(last_ns)
             elif before is not None and before != path:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from hopsteer_runtime.addresses import parse_endpoint
-from hopsteer_runtime.listening import listen_on_tcp
+from hopsteer_runtime.listening import accept, listen_on_tcp
 
 if TYPE_CHECKING:
     from hopsteer_controller.rest.connection import Connection
@@ -62,7 +62,7 @@ class HttpListener:
     async def _accept(self) -> socket.socket:
         while True:
             try:
-                return (await asyncio.get_running_loop().sock_accept(self._socket))[0]
+                return await accept(self._socket)
             except OSError:  # out of descriptors, or the caller has gone already
                 await asyncio.sleep(0.1)
 
