@@ -61,7 +61,8 @@ class Member:
                 stdout=log,
                 stderr=log,
                 env={"PATH": os.environ["PATH"], "HOME": str(self.folder)},
-                process_group=0,
+                # Linux shares the processors out by session, and each daemon would really have its own.
+                start_new_session=True,
             )
         self.is_killed = False
 
