@@ -80,6 +80,7 @@ class _Run:
     def __init__(self, load: Load, agents: Agents, site: Site, options: Options) -> None:
         self._load, self._agents, self._site, self._options = load, agents, site, options
         self._peak_mb = 0.0
+        self._misplaced: set[object] = set()
 
     async def _watch_memory(self) -> None:
         """A child's peak is lost when it ends."""
@@ -194,12 +195,17 @@ class _Run:
         }
 
     def _misses(self, client: Client) -> tuple[int, int]:
-        """Planted troubles with no finding of that one link and cause, and findings of anything else."""
+        """Planted troubles with no finding of that one link and cause, and findings of anything else.
+
+        A finding that ever named none of the planted links stays counted, though it has since been put right.
+        """
         link, trouble = self._load.link, self._load.trouble
         planted = {(Cause.COLLISION, (link(index),)) for index in trouble.collided}
         planted.add((Cause.SILENT_LOSS, (link(trouble.lossy),)))
         found = {(finding.cause, finding.links) for finding in client.findings() if finding.active}
-        return len(planted - found), len(found - planted)
+        links = {link for _, (link,) in planted}
+        self._misplaced |= {finding for finding in found if links.isdisjoint(finding[1])}
+        return len(planted - found), len(self._misplaced | (found - planted))
 
     def _healths_agree(self, client: Client) -> bool:
         link, trouble = self._load.link, self._load.trouble

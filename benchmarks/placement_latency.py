@@ -12,7 +12,7 @@ import placement_rivals as rivals
 from api import rail_fabric, serving
 from steering_runs import print_table
 
-from hopsteer_controller.diagnosis.period import LinkLoad
+from hopsteer_controller.diagnosis.link_load import LinkLoad
 from hopsteer_controller.link_names import LinkNames
 from hopsteer_controller.placement.layout import Layout
 from hopsteer_controller.placement.outlook import Outlook

@@ -65,10 +65,10 @@ def unknown(problem: str, text: str, known: Iterable[str]) -> UnknownSubjectErro
     return UnknownSubjectError(f"{problem}{f'; did you mean {guess}?' if guess else ''}")
 
 
-def _spelt_as(text: str, known: Iterable[str]) -> str | None:
+def _spelt_as(text: str, known: Collection[str]) -> str | None:
     """Case does not matter, unless two names differ in nothing else."""
-    alike = [name for name in known if name.lower() == text.lower()]
-    return text if text in alike else alike[0] if len(alike) == 1 else None
+    alike = [text] if text in known else [name for name in known if name.lower() == text.lower()]
+    return alike[0] if len(alike) == 1 else None
 
 
 def _as_address(text: str) -> str | None:

@@ -24,7 +24,8 @@ class Transit:
         if not written_ms:
             return heard_ns
         offset_ns, window = heard_ns - written_ms * MS_NS, heard_ns // _WINDOW_NS
-        least_ns = {known: ns for known, ns in self._least_offsets_ns.items() if known >= window - 1}
+        least_ns = self._least_offsets_ns
+        if window not in least_ns:
+            least_ns = self._least_offsets_ns = {key: ns for key, ns in least_ns.items() if key >= window - 1}
         least_ns[window] = min(offset_ns, least_ns.get(window, offset_ns))
-        self._least_offsets_ns = least_ns
         return heard_ns - min(offset_ns - min(least_ns.values()), _MOST_LATE_NS)

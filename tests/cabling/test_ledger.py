@@ -10,7 +10,7 @@ from hopsteer_controller.cabling import workshop
 from hopsteer_controller.cabling.ledger import NO_PORT, Crossings
 from hopsteer_controller.cabling.picture import Picture
 from hopsteer_controller.cabling.survey import Survey
-from hopsteer_controller.diagnosis.period import LinkLoad
+from hopsteer_controller.diagnosis.link_load import LinkLoad
 from hopsteer_runtime.units import SECOND_NS
 from tests.support.crossings import FABRICS, Observer, roster_of, routes_across, swapped
 

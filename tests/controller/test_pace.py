@@ -64,8 +64,9 @@ def test_overload_sheds_every_other_routine_report_and_no_trouble_and_status_say
         reports += [{"summaries": to_columns([summary(11, lost=5)])}, {"is_urgent": True}] * 2
         async with converse(state, hello, caller, "", None, Ignoring()) as conversation:
             for sequence, fields in enumerate(reports, 1):
-                conversation.take(pb.AgentMessage(report=pb.Report(sequence=sequence, **fields)))
-            conversation.take(pb.AgentMessage(census={}))
+                message = pb.AgentMessage(report=pb.Report(sequence=sequence, **fields))
+                conversation.take(message.SerializeToString())
+            conversation.take(pb.AgentMessage(census={}).SerializeToString())
             assert conversation.member.reports == {"ingested": 6, "shed": 2}
         asking = next(operation for operation in OPERATIONS if operation.rpc == "GetStatus")
         status = await asking.answer(state, Caller("viewer.token", Role.VIEWER), Nothing())

@@ -5,7 +5,7 @@ from itertools import groupby
 
 import pytest
 
-from hopsteer_controller.diagnosis.period import LinkLoad
+from hopsteer_controller.diagnosis.link_load import LinkLoad
 from hopsteer_controller.placement.holds import Expected
 from hopsteer_controller.placement.needs import NoFitError
 from hopsteer_controller.placement.patterns import Shape

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from hopsteer_controller.diagnosis.period import LinkLoad
+from hopsteer_controller.diagnosis.link_load import LinkLoad
 from hopsteer_controller.link_names import LinkNames
 from hopsteer_controller.placement.layout import Layout
 from hopsteer_controller.placement.outlook import Outlook

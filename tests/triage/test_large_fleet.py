@@ -92,6 +92,28 @@ def test_loss_and_a_collision_are_found_and_cleared_as_if_every_row_had_been_see
     assert [change.health for change in site.changes].count(Health.HEALTHY) == 2
 
 
+@pytest.mark.parametrize("spine", range(4))
+def test_clean_rows_from_before_a_fault_do_not_shift_its_blame(spine):
+    """The first lossy rows reach back to their last routine reports, and come before the other QPs' do."""
+    site, last_ns = Site(), {}
+    traffic, diagnoser = site.traffic, site.diagnoser
+    lossy = traffic.link("leaf1", f"spine{spine}")
+    hit = [flow for flow in traffic.flows if lossy in flow.links]
+    for second in range(1000, 1000 + 4 * PACE):
+        now_ns, rows, urgent = second * SECOND, [], hit[: 2 * max(0, second - 1009)]
+        overfill(diagnoser.triage, now_ns)
+        for number, flow in enumerate(traffic.flows):
+            if flow in urgent or ((number + second) % PACE == 0 and (second < 1010 or flow not in hit)):
+                first_ns, last_ns[number] = last_ns.get(number, now_ns - PACE * SECOND), now_ns
+                packets, lost = (now_ns - first_ns) // 5000, 200 * (flow in urgent)
+                counts = {"packets": packets, "requests": packets, "lost": lost, "gaps": lost}
+                rows.append(traffic.summary(flow)._replace(first_ns=first_ns, last_ns=now_ns, **counts))
+        diagnoser.observe_picks(take(diagnoser.triage, rows, now_ns))
+        diagnoser.close_period(now_ns)
+        assert all(site.link("leaf1", f"spine{spine}") in f.links for f in diagnoser.findings()), second
+    assert [f.links for f in diagnoser.findings()] == [(site.link("leaf1", f"spine{spine}"),)]
+
+
 def test_more_queues_than_the_budget_hide_no_loss_and_none_is_called_healthy():
     site = Site(budget_rows=128)
     site.run(PACE)

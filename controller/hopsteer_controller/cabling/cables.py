@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hopsteer_controller.diagnosis.period import Ends
+from hopsteer_controller.diagnosis.link_load import Ends
 from hopsteer_proto.nic_links import nic_link
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import Link

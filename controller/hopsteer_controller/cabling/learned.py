@@ -1,14 +1,14 @@
 """Makes a fabric of the wires that telemetry has crossed."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from hopsteer_controller.cabling.cables import End
 from hopsteer_controller.cabling.wires import Wire
 from hopsteer_proto.nic_links import nic_end, nic_link
 from hopsteer_telemetry import Link
@@ -83,13 +83,13 @@ def learn(
     ]
     host_names = sorted({*hosts, *(wire.host for wire in wires if wire.host)}, key=lambda n: (len(n), n))
     nics = _nics_of(host_names, wires)
-    ports = Counter(end for wire in wires for end in wire.ends if not end.is_nic)
-    switch_ids = sorted({int(end.device) for end in ports})
-    # A fabric has a switch's ID only along with a number for each of its cables' ports.
-    vague = {end.device for end, uses in ports.items() if end.port is None or uses > 1}
+    switch_ids = sorted({int(end.device) for end in _ends_of(wires) if not end.is_nic})
     nodes: dict[int | str, int] = {address: at for at, nic in enumerate(nics) for address in nic.addresses}
     nodes |= {switch_id: node for node, switch_id in enumerate(switch_ids, len(nics))}
-    ends = [end for wire in wires for end in wire.ends]
+    sources = np.fromiter((nodes[end.device] for end in _ends_of(wires)), np.int64)
+    ports = np.fromiter((-1 if end.port is None else end.port for end in _ends_of(wires)), np.int64)
+    vague_nodes = _vague_switches(sources, ports, nic_count=len(nics))
+    vague = {switch_ids[node - len(nics)] for node in vague_nodes.tolist()}
     fabric = Fabric(
         hosts=host_names,
         nic_hosts=np.array([nic.host for nic in nics], dtype=np.int64),
@@ -99,12 +99,10 @@ def learn(
         switch_ids=np.array(
             [UNKNOWN_ID_BASE + at if each in vague else each for at, each in enumerate(switch_ids)], np.int64
         ),
-        link_ports=np.array(
-            [link if end.device in vague else end.port or 0 for link, end in enumerate(ends)], np.int64
-        ),
-        link_sources=np.array([nodes[end.device] for end in ends], dtype=np.int64),
+        link_ports=np.where(np.isin(sources, vague_nodes), np.arange(len(ports)), np.maximum(ports, 0)),
+        link_sources=sources,
         link_gbps=np.repeat([(wire.speed_bps or math.nan) / 1e9 for wire in wires], 2),
-        link_delays_us=np.ones(len(ends)),
+        link_delays_us=np.ones(len(sources)),
         is_joined_above=True,
     )
     cable_counts = np.bincount(fabric.link_sources).tolist()
@@ -117,6 +115,18 @@ def learn(
         for link, way in (*wire.links(), *((nic_link(address, None), 0) for address in wire.addresses))
     }
     return Learned(fabric, Indexes(fabric, unstated))
+
+
+def _ends_of(wires: Iterable[Wire]) -> Iterator[End]:
+    return (end for wire in wires for end in wire.ends)
+
+
+def _vague_switches(sources: Ints, ports: Ints, *, nic_count: int) -> Ints:
+    """A fabric has a switch's ID only along with a number, and a different one, for each cable's port."""
+    order = np.lexsort((ports, sources))
+    sources, ports = sources[order], ports[order]
+    is_repeat = (np.diff(sources, prepend=-1) == 0) & (np.diff(ports, prepend=-1) == 0)
+    return np.unique(sources[(sources >= nic_count) & (is_repeat | (ports < 0))])
 
 
 def is_same(one: Fabric, other: Fabric) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hopsteer_controller.cabling.cables import CONFIRMING_NS, CONFIRMING_PERIODS, Cable, End
-from hopsteer_controller.diagnosis.period import Ends
+from hopsteer_controller.diagnosis.link_load import Ends
 from hopsteer_topology.fabric import MAX_GBPS, MIN_GBPS, Ints
 
 NO_PORT = -1

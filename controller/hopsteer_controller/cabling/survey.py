@@ -10,8 +10,8 @@ import numpy as np
 
 from hopsteer_controller.cabling.cables import CONFIRMING_NS, CONFIRMING_PERIODS, Cable, End
 from hopsteer_controller.cabling.ledger import Crossings, Inventory, Ledger
+from hopsteer_controller.diagnosis.link_load import Ends, LinkLoad
 from hopsteer_controller.diagnosis.link_table import MAX_LINKS, SLACK_NS
-from hopsteer_controller.diagnosis.period import Ends, LinkLoad
 from hopsteer_controller.slices import Steps, batches
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import Link

@@ -8,8 +8,9 @@ from hopsteer_controller.diagnosis import wording
 from hopsteer_controller.diagnosis.cases import Case, Casebook
 from hopsteer_controller.diagnosis.episodes import Episode
 from hopsteer_controller.diagnosis.health import Signal, Trouble
+from hopsteer_controller.diagnosis.link_load import Group, LinkLoad
 from hopsteer_controller.diagnosis.link_table import LinkTable
-from hopsteer_controller.diagnosis.period import Group, LinkLoad, Period
+from hopsteer_controller.diagnosis.period import Period
 from hopsteer_controller.diagnosis.queue_cases import QueueCases
 from hopsteer_controller.diagnosis.rationing import is_outrun, rationed_links
 from hopsteer_proto.records import Cause

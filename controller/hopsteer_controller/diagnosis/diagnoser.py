@@ -9,7 +9,7 @@ from itertools import chain, product
 from typing import TYPE_CHECKING
 
 from hopsteer_controller.diagnosis import questions
-from hopsteer_controller.diagnosis.cases import Case, Casebook, Pair
+from hopsteer_controller.diagnosis.cases import Case, Casebook
 from hopsteer_controller.diagnosis.congestion import CongestionTracker
 from hopsteer_controller.diagnosis.dead_links import DeadLinkTracker
 from hopsteer_controller.diagnosis.drops import DropMonitor
@@ -18,14 +18,16 @@ from hopsteer_controller.diagnosis.feed import Feed
 from hopsteer_controller.diagnosis.health import UNKNOWN_AFTER_NS as UNKNOWN_AFTER_NS
 from hopsteer_controller.diagnosis.health import Trouble
 from hopsteer_controller.diagnosis.link_board import LinkBoard
+from hopsteer_controller.diagnosis.link_load import LinkLoad
 from hopsteer_controller.diagnosis.link_table import LinkTable
 from hopsteer_controller.diagnosis.outages import Outages
 from hopsteer_controller.diagnosis.path_memory import PathMemory, Rehash
-from hopsteer_controller.diagnosis.period import Delivery, LinkLoad, Period
+from hopsteer_controller.diagnosis.period import Delivery, Period
 from hopsteer_controller.diagnosis.reported_drops import ReportedDropTracker
 from hopsteer_controller.diagnosis.silent_loss import SilentLossTracker
 from hopsteer_controller.diagnosis.single_hops import SingleHops
 from hopsteer_controller.diagnosis.slow_links import SlowLinkTracker
+from hopsteer_controller.diagnosis.stalls import PAIRS_KEPT_WHEN_PICKING, Stalls
 from hopsteer_controller.diagnosis.storms import StormTracker
 from hopsteer_controller.diagnosis.watching import Watching
 from hopsteer_controller.triage._columns import MAX_LINKS, LinkColumns
@@ -45,7 +47,6 @@ REMEMBER_S = 60
 _MAX_EXPORTS_PER_PERIOD = 500_000
 # Two reports in a row may be lost.
 _UNKNOWN_AFTER_PACES = 3
-_PAIRS_KEPT_WHEN_PICKING = 8192
 
 
 class Diagnoser:
@@ -101,9 +102,8 @@ class Diagnoser:
         self.survey_nics, self.written_link_at = board.survey_nics, board.listing.written_link_at
         self.uplink_count = links.uplink_count
         self.last_period = Period(queue_bytes=queue_bytes, lossless=lossless)
-        self._stalls: list[Rehash] = []
-        self._silences: dict[Pair, int] = {}
         self._outages = Outages()
+        self._stalls = Stalls(links, self._paths, self._dead.book, self._outages)
         self._congested_before: set[Link] = set()
         self._overflowed_before: set[Link] = set()
         self._closed_ns = 0
@@ -134,16 +134,14 @@ class Diagnoser:
             self._feed.period.add_shared(loss, now_ns)
         for stall in news.stalls:
             path = whole_path(stall.qp.src, stall.path)
-            self._stalls.append(Rehash(stall.qp, path, now_ns - stall.ago_ns))
+            self._stalls.note_stall(Rehash(stall.qp, path, now_ns - stall.ago_ns))
             if stall.is_paused:
                 self._storms.note_paused(stall.qp, path, now_ns - stall.ago_ns, now_ns)
         for nic in news.nics:
             self._storms.note_nic(nic, now_ns)
             self._slow.note_nic(nic)
         for silence in news.silences:
-            self._dead.book.note_silence(silence[:2], now_ns)
-            if self._links.is_partial and len(self._silences) < _PAIRS_KEPT_WHEN_PICKING:
-                self._silences[silence[:2]] = now_ns
+            self._stalls.note_silence(silence[:2], now_ns)
 
     def restore(self, findings: Iterable[Finding], now_ns: int) -> None:
         """Takes up the faults that were open before a restart. They stay so until evidence clears them."""
@@ -172,7 +170,7 @@ class Diagnoser:
         is_picked = self._feed.is_picking
         period = self._feed.take_period(now_ns)
         if is_picked:
-            self._paths.trim(_PAIRS_KEPT_WHEN_PICKING)
+            self._paths.trim(PAIRS_KEPT_WHEN_PICKING)
         drops = self._drop_reports.take()
         buffer_drops = [drop for drop in drops if drop.kind is DropKind.BUFFER]
         unmeasured = self._single_hops.add(period, self._samples.take(), buffer_drops)
@@ -184,7 +182,8 @@ class Diagnoser:
         self._reported.add((drop for drop in drops if drop.kind is not DropKind.BUFFER), period, now_ns)
         self._storms.judge(now_ns)
         if self._is_live:  # a capture brings no probes, so it could never show a link to be dead
-            self._judge_dead_links(period, now_ns)
+            self._stalls.raise_doubts(period)
+            self._dead.judge(self.listening, self._storms.stopped_links, now_ns)
         yield
         congested, held_back = self._congestion.find(period, self._storms.paused_links)
         yield
@@ -222,20 +221,6 @@ class Diagnoser:
             )
             self.watched = self._watching.watch(suspects, self._congestion.watched(self._closed_ns))
             self.triage.watch(self.watched)
-
-    def _judge_dead_links(self, period: Period, now_ns: int) -> None:
-        for rehash in self._paths.add([*period.recalled, *period.sightings]):
-            self._dead.book.doubt(*rehash, is_rehashed=True)
-            self._outages.note_rehash(rehash.qp.src, rehash.time_ns)
-        # A calm path may never have been picked, and once its QP has left it there is no row to recall.
-        for stall in self._stalls if self._links.is_partial else ():
-            self._paths.note_stalled(stall)
-        for pair, time_ns in self._silences.items():  # the pair's paths may only now have been recalled
-            self._dead.book.note_silence(pair, time_ns)
-        stalls, self._stalls, self._silences = self._stalls, [], {}
-        for stall in stalls:
-            self._dead.book.doubt(*stall, is_rehashed=False)
-        self._dead.judge(self.listening, self._storms.stopped_links, now_ns)
 
     def _unexplained(self, deliveries: list[Delivery], now_ns: int) -> list[Delivery]:
         """Leaves out the loss that a full queue, a storm, a dead link or a reroute accounts for."""

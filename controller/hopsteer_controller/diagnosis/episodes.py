@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hopsteer_controller.diagnosis.cases import MAX_QUEUE_PAIRS, count_reason
-from hopsteer_controller.diagnosis.period import Group, LinkLoad
+from hopsteer_controller.diagnosis.link_load import Group, LinkLoad
 from hopsteer_proto.records import Cause
 from hopsteer_runtime.units import MS_NS
 from hopsteer_telemetry import Link, Path, QpKey

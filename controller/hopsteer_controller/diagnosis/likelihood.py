@@ -236,8 +236,11 @@ def _spell_from(lossy: list[Stretch], routes: Mapping[Path, RouteLog]) -> Spell:
     witnesses = [stretch for route, log in routes.items() if counts[route] for stretch in log.stretches]
     # If no lossy route has been seen to work, the fault may be older.
     # A shared counter has no route until it first loses, so its lack of a past says nothing.
-    may_be_older = min(stretch.first_ns for stretch in witnesses) >= onset_ns and not any(
-        log.is_shared for route, log in routes.items() if counts[route]
+    # Nor does a slowed fleet's, where clean rows are mostly not kept.
+    may_be_older = (
+        not lossy[0].ends_at_loss
+        and min(stretch.first_ns for stretch in witnesses) >= onset_ns
+        and not any(log.is_shared for route, log in routes.items() if counts[route])
     )
     start_ns = onset_ns - _UNSEEN_ONSET_NS if may_be_older else min(map(_losing_by_ns, lossy)) + _SLACK_NS
 
@@ -268,6 +271,8 @@ def _spell_from(lossy: list[Stretch], routes: Mapping[Path, RouteLog]) -> Spell:
 
 def _losing_by_ns(stretch: Stretch) -> float:
     """The first of its losses has all but surely happened by then."""
+    if stretch.ends_at_loss:
+        return stretch.last_ns
     return stretch.first_ns + (stretch.last_ns - stretch.first_ns) * min(1.0, 5 / stretch.events)
 
 

@@ -8,8 +8,8 @@ from hopsteer_controller.diagnosis.cases import Case
 from hopsteer_controller.diagnosis.health import SEEN, HealthTable, LinkHealth, Signal, Trouble
 from hopsteer_controller.diagnosis.link_facts import far_end_of
 from hopsteer_controller.diagnosis.link_list import LinkList
+from hopsteer_controller.diagnosis.link_load import LinkLoad
 from hopsteer_controller.diagnosis.link_table import LinkTable
-from hopsteer_controller.diagnosis.period import LinkLoad
 from hopsteer_controller.triage._board import JUDGED, Board
 from hopsteer_controller.triage.kinds import HEALTHS, Figures
 from hopsteer_proto.records import Health, LinkChange, LinkStatus

@@ -1,6 +1,6 @@
 """What the columns say of a link's place in the fabric, in the diagnosis's own terms."""
 
-from hopsteer_controller.diagnosis.period import Ends, Group, LinkLoad
+from hopsteer_controller.diagnosis.link_load import Ends, Group, LinkLoad
 from hopsteer_controller.triage._columns import LinkColumns
 from hopsteer_controller.triage.kinds import Figures, Place
 from hopsteer_proto.nic_links import nic_end, nic_link

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from hopsteer_controller.diagnosis import link_facts
-from hopsteer_controller.diagnosis.period import Group, LinkLoad
+from hopsteer_controller.diagnosis.link_load import Group, LinkLoad
 from hopsteer_controller.triage._columns import LinkColumns
 from hopsteer_controller.triage.kinds import Figures
 from hopsteer_proto.nic_links import nic_end, nic_link

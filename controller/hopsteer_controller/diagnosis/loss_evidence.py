@@ -27,6 +27,8 @@ class Stretch:
     is_probes: bool
     # When the period that brought it was closed.
     added_ns: int
+    # In a slowed fleet a report is sent as soon as it has loss, which then lies at its end.
+    ends_at_loss: bool = False
 
     @property
     def events(self) -> int:
@@ -84,7 +86,9 @@ class LossEvidence:
         self.lossy_links: dict[Link, None] = {}
         self.shed = 0
 
-    def add(self, delivery: Delivery, congested: frozenset[Link], now_ns: int) -> None:
+    def add(
+        self, delivery: Delivery, congested: frozenset[Link], now_ns: int, *, is_slowed: bool = False
+    ) -> None:
         log = self.routes.get(delivery.links)
         if log is None:
             if len(self.routes) >= MAX_ROUTES:
@@ -95,7 +99,7 @@ class LossEvidence:
             log.coarsen()
         counts = (delivery.delivered, max(0, delivery.lost), delivery.gaps)
         log.stretches.append(
-            Stretch(delivery.first_ns, delivery.last_ns, *counts, delivery.is_probes, now_ns)
+            Stretch(delivery.first_ns, delivery.last_ns, *counts, delivery.is_probes, now_ns, is_slowed)
         )
         if delivery.lost < 0:
             log.take_back(-delivery.lost)

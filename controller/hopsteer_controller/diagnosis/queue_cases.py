@@ -7,8 +7,8 @@ from hopsteer_controller.diagnosis import wording
 from hopsteer_controller.diagnosis.aftermath import Aftermath
 from hopsteer_controller.diagnosis.cases import MAX_REASONS, Case
 from hopsteer_controller.diagnosis.episodes import Episode
+from hopsteer_controller.diagnosis.link_load import Group
 from hopsteer_controller.diagnosis.link_table import LinkTable
-from hopsteer_controller.diagnosis.period import Group
 from hopsteer_proto.records import Cause
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import DropKind, Link

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from functools import cache
 
+from hopsteer_controller.diagnosis.link_load import LinkLoad
 from hopsteer_controller.diagnosis.link_table import LinkTable
-from hopsteer_controller.diagnosis.period import LinkLoad, Period
+from hopsteer_controller.diagnosis.period import Period
 from hopsteer_telemetry import Link
 
 _FULL_SHARE = 0.9

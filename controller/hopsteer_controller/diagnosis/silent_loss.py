@@ -75,7 +75,7 @@ class SilentLossTracker:
 
     def add(self, deliveries: Sequence[Delivery], congested: set[Link], now_ns: int) -> Iterator[None]:
         for delivery, full in self._overflows.sift(deliveries, congested, now_ns):
-            self.evidence.add(delivery, full, now_ns)
+            self.evidence.add(delivery, full, now_ns, is_slowed=self._links.columns.pace_ns > 0)
         if self._remember_ns is None:
             self._unjudged_ns = now_ns
             return

@@ -7,8 +7,9 @@ link nor what path the packet took.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from hopsteer_controller.diagnosis.link_load import LinkLoad
 from hopsteer_controller.diagnosis.link_table import LinkTable
-from hopsteer_controller.diagnosis.period import LinkLoad, Period
+from hopsteer_controller.diagnosis.period import Period
 from hopsteer_runtime.bounded import LruTable
 from hopsteer_telemetry import DropReport, Link, QpKey, SampledHop
 from hopsteer_telemetry.export_records import exported_link

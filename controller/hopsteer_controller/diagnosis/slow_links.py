@@ -6,8 +6,9 @@ from collections.abc import Container
 
 from hopsteer_controller.diagnosis import wording
 from hopsteer_controller.diagnosis.cases import Case, Casebook
+from hopsteer_controller.diagnosis.link_load import LinkLoad
 from hopsteer_controller.diagnosis.link_table import LinkTable
-from hopsteer_controller.diagnosis.period import LinkLoad, Period
+from hopsteer_controller.diagnosis.period import Period
 from hopsteer_proto.inquiry import NicState
 from hopsteer_proto.records import Cause
 from hopsteer_telemetry import Link

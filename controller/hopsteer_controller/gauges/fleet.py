@@ -80,6 +80,7 @@ def fleet_figures(
 ) -> Steps[FleetFigures]:
     groups = np.zeros(sheet.size, np.int64)
     loads = combine(sheet.loads, np.arange(sheet.size), groups, 1)
+    yield
     is_sent = np.array(register.is_from_nic, np.bool_)
     for figure in (TRAFFIC, QUEUE_PAIRS):
         loads[figure] = total(sheet.loads[figure][is_sent], groups[is_sent], 1)

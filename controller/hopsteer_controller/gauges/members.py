@@ -139,7 +139,7 @@ def _rows_by_links(
 
 def _rows_by_address(state: "State", hosts: Sequence[str], readings: Readings) -> Steps[list[Ints]]:
     numbers, owners = {host: number for number, host in enumerate(hosts)}, []
-    for addresses in batches(state.diagnoser.columns.addresses[:], 2048):
+    for addresses in batches(state.diagnoser.columns.addresses[:], 512):
         owners += [numbers.get(host or "", NOWHERE) for host in map(state.subjects.host_at, addresses)]
         yield
     return grouped(np.array([*owners, NOWHERE])[readings.addresses], len(hosts))

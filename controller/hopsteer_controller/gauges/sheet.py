@@ -23,7 +23,7 @@ DIRECTIONS = ("down", "across", "up")
 MAX_LISTED_JOBS = 16
 NO_ROWS = np.zeros(0, np.int64)
 
-_ROWS_PER_STEP = 16_384
+_ROWS_PER_STEP = 8192
 _SUMMED = {
     digest.TRAFFIC: sums.TRAFFIC,
     digest.QUEUE_PAIRS: sums.QUEUE_PAIRS,
@@ -186,7 +186,8 @@ def joined(row_lists: Sequence[Ints]) -> tuple[Ints, Ints]:
 
 def grouped(groups: Ints, count: int) -> list[Ints]:
     """The reverse: the places of each group's items. Those of a negative group are left out."""
-    order = np.argsort(groups, kind="stable")
+    # Numpy sorts numbers of 16 bits in one pass, ten times as fast.
+    order = np.argsort(groups.astype(np.int16) if count < 1 << 15 else groups, kind="stable")
     starts = groups[order].searchsorted(np.arange(count + 1)).tolist()
     return [order[start:end] for start, end in pairwise(starts)]
 

@@ -25,6 +25,7 @@ class Entry:
     seen_ago_ns: int | None
     unsteerable: str | None
     is_only_probed: bool
+    is_seen: bool
 
 def key_of(src: str, dst: str, dest_qp: int) -> int:
     """A 64-bit fingerprint, good within one process."""

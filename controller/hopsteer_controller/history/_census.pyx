@@ -9,6 +9,7 @@ from libc.string cimport memcpy
 
 from sys import intern
 
+from hopsteer_controller.diagnosis.health import UNKNOWN_AFTER_NS as SEEN_WITHIN_NS
 from hopsteer_proto.columns import MalformedReportError
 from hopsteer_proto.nic_links import nic_link
 from hopsteer_proto.rows import MAX_HOPS
@@ -20,6 +21,7 @@ cdef enum:
     BYTES = 2
     MOST_LINKS = 256
     FIRST_ROOM = 256
+    MOST_ADDRESSES = 1 << 19
 
 # It marks a link that is kept as an object, since it lacks a switch or a port or has a `toward`.
 cdef uint64_t SPELT = <uint64_t>-1
@@ -52,10 +54,13 @@ cdef class LinkNumbers:
     cdef int32_t* _slots
     cdef Py_ssize_t _count, _room, _capacity
     cdef dict _spelt_numbers, _spelt_links
+    # Those that have been checked, each as the one object that the roster has for it.
+    cdef dict addresses
     cdef readonly Py_ssize_t shed
 
     def __cinit__(self, Py_ssize_t capacity):
         self._capacity, self._spelt_numbers, self._spelt_links = capacity, {}, {}
+        self.addresses = {}
         self._grow(FIRST_ROOM)
 
     def __dealloc__(self):
@@ -145,7 +150,7 @@ cdef class Entry:
     cdef readonly uint32_t udp_sport
     cdef readonly bytes links
     cdef readonly object rate_bps, seen_ago_ns
-    cdef readonly bint is_only_probed
+    cdef readonly bint is_only_probed, is_seen
 
 
 cpdef uint64_t key_of(str src, str dst, uint64_t dest_qp):
@@ -176,7 +181,10 @@ cdef class _Reader:
 
     def __cinit__(self, numbers, check_text, check_address, speaks_for):
         self._numbers, self._check_text, self._check_address = numbers, check_text, check_address
-        self._speaks_for, self._texts, self._addresses, self._is_own = speaks_for, {}, {}, {}
+        self._speaks_for, self._texts, self._is_own = speaks_for, {}, {}
+        if len(self._numbers.addresses) > MOST_ADDRESSES:
+            self._numbers.addresses.clear()
+        self._addresses = self._numbers.addresses
 
     cdef Entry entry(self, Span whole):
         """It gives None for another host's QP."""
@@ -210,6 +218,7 @@ cdef class _Reader:
         if not self._is_own[entry.src]:
             return None
         entry.links = self._path(whole, entry.src)
+        entry.is_seen = len(entry.links) and entry.seen_ago_ns is not None and entry.seen_ago_ns <= SEEN_WITHIN_NS
         return entry
 
     cdef int _read_qp(self, Span span, Entry entry) except -1:
@@ -266,10 +275,12 @@ cdef class _Reader:
 cdef str _checked(Span span, dict known, check):
     """Equal texts are one object throughout the roster."""
     text = PyUnicode_DecodeUTF8(<const char*>span.at, span.end - span.at, "surrogateescape")
-    if text not in known:
+    same = known.get(text)
+    if same is None:
         check(text)
-        known[text] = intern(text)
-    return known[text]
+        same = intern(text)
+        known[same] = same
+    return same
 
 
 cdef uint64_t _within(uint64_t value, uint64_t highest, str name) except? 0:

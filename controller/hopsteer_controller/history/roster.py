@@ -2,7 +2,6 @@
 
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Collection, Iterable
-from functools import cache
 from itertools import accumulate
 
 from hopsteer_controller.diagnosis.diagnoser import UNKNOWN_AFTER_NS
@@ -77,14 +76,14 @@ class Roster:
                 dropped += group.count
         host.symptoms = tuple((nic.address, symptom) for nic in census.nics for symptom in nic.symptoms)
         host.omitted, self.shed = census.omitted + dropped, self.shed + dropped
-        shown = {counted.src for counted in census.queue_pairs if _is_seen(counted)}
+        shown = {counted.src for counted in census.queue_pairs if counted.is_seen}
         idle = self._judge_nics(census, shown, before, host)
         for job, queue_pairs in by_job.items():
             share = host.shares[job] = self._share(job, queue_pairs, shown, idle, now_ns)
             # An agent lists the QPs of a job that has ended for another minute, as registered by none.
             labelled = () if job else before.labelled_keys()
             share.unsteerable = _unsteerable(
-                c for c in queue_pairs if c.unsteerable and (job or (c.rate_bps and c.key not in labelled))
+                [c for c in queue_pairs if c.unsteerable and (job or (c.rate_bps and c.key not in labelled))]
             )
             for group in found.get(job, ()):
                 self._add_found(share, group, idle, now_ns)
@@ -183,20 +182,19 @@ class Roster:
     ) -> Share:
         job = self.jobs.get(name) or self.jobs.setdefault(name, Job(now_ns, self.numbers))
         peers = {dst: self._host_at(dst) or dst for dst in dict.fromkeys([c.dst for c in queue_pairs])}
-        is_heard = cache(lambda peer: not self._silence_of(peer, now_ns))
         shown_to: dict[str, None] = {}
         only_probed: dict[str, int] = {}
         rates, used, quiet = [], [], 0
         for counted in queue_pairs:
             src, peer, rate_bps = counted.src, peers[counted.dst], counted.rate_bps
-            if _is_seen(counted):
+            if counted.is_seen:
                 used.append(counted.links)
                 self._reached_ns[counted.dst] = self._reached_ns[peer] = now_ns - (counted.seen_ago_ns or 0)
                 shown_to[peer] = None
                 # Only the receiver's agent sees the traffic, so without it a rate falls to a false zero.
-                if rate_bps is not None and (rate_bps or is_heard(peer)):
+                if rate_bps is not None and (rate_bps or not self._silence_of(peer, now_ns)):
                     rates.append(rate_bps)
-            elif src in idle or (counted.links and src in shown and is_heard(peer)):
+            elif src in idle or (counted.links and src in shown and not self._silence_of(peer, now_ns)):
                 quiet += 1  # both ends can be seen, and it has been, so it is resting
                 rates += [0.0] if counted.links else []
             elif counted.is_only_probed:
@@ -236,12 +234,10 @@ def silence_after(age_ns: int, *, is_connected: bool) -> str | None:
     return "agent_gone" if not is_connected else "agent_stale" if age_ns > UNKNOWN_AFTER_NS else None
 
 
-def _is_seen(counted: Entry) -> bool:
-    return bool(counted.links) and counted.seen_ago_ns is not None and counted.seen_ago_ns <= UNKNOWN_AFTER_NS
-
-
-def _unsteerable(queue_pairs: Iterable[Entry]) -> tuple[Group, ...]:
+def _unsteerable(queue_pairs: Collection[Entry]) -> tuple[Group, ...]:
     """QPs between two NICs with one source port hash alike, so that is worth saying."""
+    if not queue_pairs:
+        return ()
     alike = Counter((c.unsteerable, c.src, c.dst, c.udp_sport) for c in queue_pairs if c.unsteerable)
     return joined(
         Group(

@@ -1,7 +1,6 @@
 """Sums the roster up for a job, a host or the fleet: how much of it is seen, and what hides the rest."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from functools import cache
 
 from hopsteer_controller.history.samples import MAX_EXAMPLES, Group, Sample, joined
 from hopsteer_controller.history.shares import NO_JOB, Host, Job, Share
@@ -40,15 +39,16 @@ class Sampler:
     ) -> Sample:
         """With `whole`, every NIC of the hosts counts, and not only those that the shares use."""
         blind, silent, symptoms = [], set(), []
-        used = cache(lambda: {nic for _, share in shares for nic in share.nics})
+        used: Set[str] = frozenset()
         for name in sorted(hosts):
             host = self._hosts.get(name)
             if reason := self._silence_of(name, now_ns) or (None if host else "no_census"):
                 blind.append(Group(reason, 1, (name,)))
                 silent.add(name)
             elif host and (host.dark_nics or host.uncounted_nics or host.omitted or host.symptoms):
+                used = used or {nic for _, share in shares for nic in share.nics}
                 for reason, found in (("no_telemetry", host.dark_nics), ("no_counters", host.uncounted_nics)):
-                    if nics := found if whole is not None or not found else [n for n in found if n in used()]:
+                    if nics := found if whole is not None or not found else [n for n in found if n in used]:
                         blind.append(
                             Group(reason, len(nics), tuple(f"{name} {n}" for n in nics[:MAX_EXAMPLES]))
                         )
@@ -56,7 +56,7 @@ class Sampler:
                 symptoms += [
                     Group(kind, 1, (f"{name} {address} ({text})",))
                     for address, (kind, text) in host.symptoms
-                    if whole is not None or address in used()
+                    if whole is not None or address in used
                 ]
         heard = [share for name, share in shares if name not in silent]
         count, seen = sum(share.queue_pairs for _, share in shares), sum(share.seen for share in heard)

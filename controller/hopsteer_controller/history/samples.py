@@ -22,6 +22,8 @@ class Group(NamedTuple):
 
 def joined(groups: Iterable[Group]) -> tuple[Group, ...]:
     """One for each reason, the largest first."""
+    if not (groups := list(groups)):
+        return ()
     sizes: Counter[str] = Counter()
     examples: dict[str, tuple[str, ...]] = {}
     for reason, size, some in groups:

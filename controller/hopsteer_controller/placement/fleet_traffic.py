@@ -13,7 +13,7 @@ from hopsteer_topology.fabric import Floats, Ints
 
 LEAST_BPS = 1e6
 
-_ROWS_PER_STEP = 32_768
+_ROWS_PER_STEP = 8192
 
 
 class Flows(NamedTuple):
@@ -47,7 +47,7 @@ def read_traffic(
 def _of_columns(columns: LinkColumns, host_at: Callable[[str], str | None]) -> Steps[FleetTraffic]:
     hosts: dict[str, int] = {}
     owners = []
-    for addresses in batches(columns.addresses[:], 2048):
+    for addresses in batches(columns.addresses[:], 512):
         owners += [hosts.setdefault(host, len(hosts)) if host else -1 for host in map(host_at, addresses)]
         yield
     of_addresses, sent_ns, fastest_bps = np.array([*owners, -1]), np.zeros(len(hosts), np.int64), 0.0

@@ -7,7 +7,7 @@ from itertools import chain, repeat
 
 import numpy as np
 
-from hopsteer_controller.diagnosis.period import LinkLoad
+from hopsteer_controller.diagnosis.link_load import LinkLoad
 from hopsteer_controller.history.shares import Host
 from hopsteer_controller.placement.fleet_traffic import LEAST_BPS, Flows, read_traffic
 from hopsteer_controller.placement.layout import Layout

@@ -1,13 +1,13 @@
 """The stream that each agent, collector and shard holds open."""
 
-import time
+from functools import partial
 
 import grpc
 
 from hopsteer_controller.server.access import Role, presented_digest
 from hopsteer_controller.server.conversation import STATUS_CODES, check_caller, converse
-from hopsteer_controller.server.downlinks import Downlink
-from hopsteer_controller.server.rationing import keep_to_share
+from hopsteer_controller.server.downlinks import WRITES_PER_TURN, Downlink
+from hopsteer_controller.server.rationing import read_in_turn
 from hopsteer_controller.server.state import State
 from hopsteer_controller.server.streams import (
     Context,
@@ -29,7 +29,7 @@ def add_agent_service(server: grpc.aio.Server, state: State) -> None:
 class _AgentService:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._turnstile = Turnstile()
+        self._turnstile = Turnstile(WRITES_PER_TURN)
 
     async def connect(self, context: Context) -> None:
         await self._hold(context, Role.AGENT, self._state.settings.access.agent_time_share)
@@ -57,21 +57,12 @@ class _AgentService:
                 state, hello, caller, digest, self._certified(context), downlink
             ) as conversation:
                 await downlink.flush()
-                while isinstance(data := await context.read(), bytes):
-                    await state.pacer.inlet.wait()
-                    size, started_ns = len(data), time.thread_time_ns()
-                    replies = conversation.take(data)
-                    spent_ns = time.thread_time_ns() - started_ns
-                    del data  # or each idle stream would hold its last report
+                read = partial(
+                    read_in_turn, context, state.pacer.inlet, conversation.member, share, conversation.take
+                )
+                while (replies := await read()) is not None:
                     while replies:
                         await downlink.write(replies.pop(0))
-                    await keep_to_share(
-                        conversation.member,
-                        share=share,
-                        size=size,
-                        spent_ns=spent_ns,
-                        now_ns=state.clock_ns(),
-                    )
         finally:
             downlink.close()
 

@@ -10,6 +10,9 @@ import grpc
 from hopsteer_controller.server.turnstile import Turnstile
 from hopsteer_proto.v1 import controller_pb2 as pb
 
+# About 2 ms, so that a message for the whole fleet leaves most of the time to reports.
+WRITES_PER_TURN = 6
+
 
 class Outlet(Protocol):
     def push(self, message: pb.ControllerMessage) -> None:

@@ -11,6 +11,7 @@ from hopsteer_controller.pace import Pace
 from hopsteer_controller.server.downlinks import Downlinks
 from hopsteer_controller.server.garbage import Garbage
 from hopsteer_controller.server.turnstile import Turnstile
+from hopsteer_controller.server.wakeups import gather_events
 from hopsteer_controller.slices import is_giving_way
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.descriptors import raise_descriptor_limit
@@ -27,6 +28,7 @@ _HURRY_FOR_NS = 10 * SECOND_NS
 _MAX_HURRIED = 256
 _AWAITED_FOR_NS = 30 * SECOND_NS
 _SPARE_DESCRIPTORS = _MANY_STREAMS = 128
+_GATHER_S, _GATHER_ABOVE_STREAMS = 0.01, 512
 
 
 async def watch_load(
@@ -45,6 +47,7 @@ async def watch_load(
                 garbage.tend(is_busy=is_giving_way())
             else:
                 garbage.close()
+            gather_events(_GATHER_S if count_streams() > _GATHER_ABOVE_STREAMS else 0)
             on_look()
 
 

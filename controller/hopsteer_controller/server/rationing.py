@@ -2,14 +2,22 @@
 
 import asyncio
 import logging
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
 
 from hopsteer_controller.fleet import Member
 from hopsteer_controller.pace import Pace
 from hopsteer_controller.server.parts import Part
+from hopsteer_controller.server.streams import Context
+from hopsteer_controller.server.turnstile import Turnstile
 from hopsteer_proto.v1 import controller_pb2 as pb
 from hopsteer_runtime.units import SECOND_NS
 
 log = logging.getLogger(__name__)
+
+_Result = TypeVar("_Result")
 
 # What gRPC and protobuf spend on a message before it is handled, as measured.
 _MESSAGE_COST_NS, _BYTE_COST_NS = 400_000, 5
@@ -26,9 +34,9 @@ def is_shed(pace: Pace, member: Member, part: Part, queue_bytes: int) -> bool:
     if part.message.HasField("census"):
         pace.shed["censuses"] += 1
         return True
-    if not (part.message.HasField("report") and _is_routine(part, queue_bytes)):
+    if not part.message.HasField("report"):
         return False
-    member.was_shed = not member.was_shed
+    member.was_shed = not member.was_shed and _is_routine(part, queue_bytes)
     pace.shed["routine_reports"] += member.was_shed
     return member.was_shed
 
@@ -41,12 +49,26 @@ def _is_routine(part: Part, queue_bytes: int) -> bool:
     return max(columns.hop_mean_queue_bytes[:], default=0) < queue_bytes
 
 
-async def keep_to_share(member: Member, *, share: float, size: int, spent_ns: int, now_ns: int) -> None:
-    """Stops reading from an agent that has had its share of time. Flow control then holds it back."""
-    cost_ns = _MESSAGE_COST_NS + size * _BYTE_COST_NS + spent_ns
-    member.repaid_ns = max(member.repaid_ns, now_ns) + int(cost_ns / share)
-    if (wait_ns := member.repaid_ns - now_ns - _BURST_NS) > 0:
+async def read_in_turn(
+    context: Context, inlet: Turnstile, member: Member, share: float, take: Callable[[bytes], _Result]
+) -> _Result | None:
+    """Takes a stream's next message, or gives `None` at its end.
+
+    An agent that has had its share of time is not read for a while. Flow control then holds it back.
+    """
+    if (wait_ns := member.repaid_ns - time.monotonic_ns() - _BURST_NS) > 0:
         if not member.reports["throttled"]:
             log.warning("%s %s sends more than its share, and is being slowed down", member.kind, member.name)
         member.reports["throttled"] += 1
         await asyncio.sleep(max(wait_ns / SECOND_NS, _SHORTEST_PAUSE_S))
+    if not isinstance(data := await context.read(), bytes):
+        return None
+    return await inlet.run(partial(_take_at_a_price, member, share, take, data))
+
+
+def _take_at_a_price(member: Member, share: float, take: Callable[[bytes], _Result], data: bytes) -> _Result:
+    started_ns = time.thread_time_ns()
+    result = take(data)
+    cost_ns = _MESSAGE_COST_NS + len(data) * _BYTE_COST_NS + time.thread_time_ns() - started_ns
+    member.repaid_ns = max(member.repaid_ns, time.monotonic_ns()) + int(cost_ns / share)
+    return result

@@ -1,6 +1,7 @@
 """Keeps each turn of the event loop short, however many streams have work.
 
-A backlog then waits here, in order, and not ahead of every query, timer and new connection.
+A backlog then waits here, in order, and not ahead of every query, timer and new connection. And work of one
+kind runs back to back, which halves its cost: in between, gRPC would empty the processor's caches.
 """
 
 import asyncio
@@ -8,20 +9,25 @@ import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from hopsteer_controller.slices import give_way
 from hopsteer_runtime.units import MS_NS
 
-# About 2 ms of reports, or of writes.
-_PER_TURN = 6
-_BEHIND_NS = 25 * MS_NS
-_NARROW_FOR_NS = 20 * MS_NS
+_Result = TypeVar("_Result")
+
+_TURN_NS = 4 * MS_NS
+_BEHIND_NS = 50 * MS_NS
+_NARROW_FOR_NS, _CALLS_WHEN_NARROW = 20 * MS_NS, 2
 
 
 class Turnstile:
-    def __init__(self) -> None:
+    """Each call sets something going for the next turn, so `width` bounds their number too."""
+
+    def __init__(self, width: int = 32) -> None:
+        self._width = width
         self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
-        self._room, self._is_turning = _PER_TURN, False
+        self._is_turning = False
         self._narrow_until_ns = 0
 
     def enter(self, call: Callable[[], None]) -> None:
@@ -29,14 +35,11 @@ class Turnstile:
         self._waiting.append((time.monotonic_ns(), call))
         self._keep_turning()
 
-    async def wait(self) -> None:
-        if self._room and not self._waiting:
-            self._room -= 1
-            self._keep_turning()
-        else:
-            admitted = asyncio.get_running_loop().create_future()
-            self.enter(partial(_admit, admitted))
-            await admitted
+    def run(self, work: Callable[[], _Result]) -> asyncio.Future[_Result]:
+        """The work is not done if the future has been cancelled by its turn."""
+        done = asyncio.get_running_loop().create_future()
+        self.enter(partial(_settle, done, work))
+        return done
 
     def narrow(self) -> None:
         """For a newcomer. gRPC accepts one call in two turns, so a returning fleet needs very many."""
@@ -47,23 +50,28 @@ class Turnstile:
         return now_ns - self._waiting[0][0] if self._waiting else 0
 
     def _keep_turning(self) -> None:
-        if not self._is_turning:
+        if self._waiting and not self._is_turning:
             self._is_turning = True
             asyncio.get_running_loop().call_soon(self._turn)
 
     def _turn(self) -> None:
-        now_ns, self._is_turning = time.monotonic_ns(), False
-        self._room = 1 if now_ns < self._narrow_until_ns else _PER_TURN
-        calls = [self._waiting.popleft()[1] for _ in range(min(self._room, len(self._waiting)))]
-        if calls:
-            self._room -= len(calls)
-            self._keep_turning()
-        if self.longest_wait_ns(now_ns) > _BEHIND_NS:
+        began_ns = time.monotonic_ns()
+        if self.longest_wait_ns(began_ns) > _BEHIND_NS:
             give_way()
-        for call in calls:
-            call()
+        most = _CALLS_WHEN_NARROW if began_ns < self._narrow_until_ns else self._width
+        try:
+            for _ in range(min(most, len(self._waiting))):
+                self._waiting.popleft()[1]()
+                if time.monotonic_ns() - began_ns > _TURN_NS:
+                    break
+        finally:
+            self._is_turning = False
+            self._keep_turning()
 
 
-def _admit(admitted: asyncio.Future[None]) -> None:
-    if not admitted.done():  # its stream has ended meanwhile
-        admitted.set_result(None)
+def _settle(done: asyncio.Future[_Result], work: Callable[[], _Result]) -> None:
+    if not done.cancelled():
+        try:
+            done.set_result(work())
+        except Exception as error:  # whoever waits raises it
+            done.set_exception(error)

@@ -12,6 +12,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from hopsteer_controller.slices import is_giving_way
+
+
+class _Gathering:
+    for_s = 0.0
+
 
 def batch_wakeups() -> None:
     """Call it before this event loop's first use of gRPC."""
@@ -21,13 +27,18 @@ def batch_wakeups() -> None:
     def add(source: Any, callback: Callable[..., None], *arguments: object) -> None:
         handler = getattr(getattr(callback, "func", None), "__qualname__", "")
         if handler == "PollerCompletionQueue._handle_events" and isinstance(source, socket.socket):
-            callback = partial(_handle_all, source, callback)
+            callback = partial(_handle_all, source, callback, add_reader)
         add_reader(source, callback, *arguments)
 
     loop.add_reader = add
 
 
-def _handle_all(source: socket.socket, handle_events: Callable[[], None]) -> None:
+def gather_events(for_s: float) -> None:
+    """From now on, gRPC's events wait this long for company. A message then costs far less."""
+    _Gathering.for_s = for_s
+
+
+def _handle_all(source: socket.socket, handle_events: Callable[[], None], add_reader: Any) -> None:
     try:
         waiting = len(source.recv(4096, socket.MSG_PEEK | socket.MSG_DONTWAIT))
         if waiting > 1:
@@ -35,3 +46,7 @@ def _handle_all(source: socket.socket, handle_events: Callable[[], None]) -> Non
     except BlockingIOError:  # another thread's loop was quicker
         return
     handle_events()
+    if _Gathering.for_s and not is_giving_way():
+        loop, again = asyncio.get_running_loop(), (_handle_all, source, handle_events, add_reader)
+        loop.remove_reader(source)
+        loop.call_later(_Gathering.for_s, lambda: source.fileno() >= 0 and add_reader(source, *again))

@@ -4,15 +4,16 @@ import asyncio
 import time
 from collections import deque
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 
 import grpc
 
 from hopsteer_controller.fleet import Member
 from hopsteer_controller.pace import Pace
-from hopsteer_controller.server.downlinks import Downlink
+from hopsteer_controller.server.downlinks import WRITES_PER_TURN, Downlink
 from hopsteer_controller.server.parts import Part, parts_of
-from hopsteer_controller.server.rationing import is_shed, keep_to_share
+from hopsteer_controller.server.rationing import is_shed, read_in_turn
 from hopsteer_controller.server.streams import Context, EndStreamError
 from hopsteer_controller.server.turnstile import Turnstile
 from hopsteer_controller.shards.reducer import Reducer, is_reducible
@@ -55,7 +56,7 @@ class Relay:
         self.pace, self.inlet = Pace(welcome.period_ms), Turnstile()
         self._welcome, self._reducer = welcome, Reducer(welcome)
         self._agents: dict[int, _Agent] = {}
-        self._numbers, self._turnstile = count(1), Turnstile()
+        self._numbers, self._turnstile = count(1), Turnstile(WRITES_PER_TURN)
         self._events: deque[pb.AgentEvent] = deque()
         self._waiting_bytes = 0
         self._has_room = asyncio.Event()
@@ -88,16 +89,16 @@ class Relay:
 
     async def _listen(self, agent: _Agent, context: Context) -> None:
         await agent.is_admitted.wait()
-        while await self._has_room.wait() and isinstance(data := await context.read(), bytes):
-            await self.inlet.wait()
-            size, started_ns = len(data), time.thread_time_ns()
-            for part in parts_of(data):
-                self._take(agent, part)
-            del data  # or each idle stream would hold its last report
-            share, spent_ns = self._welcome.agent_time_share, time.thread_time_ns() - started_ns
-            await keep_to_share(
-                agent.member, share=share, size=size, spent_ns=spent_ns, now_ns=time.monotonic_ns()
-            )
+        take, is_open = partial(self._take_all, agent), True
+        while is_open and await self._has_room.wait():
+            share = self._welcome.agent_time_share
+            is_open = await read_in_turn(context, self.inlet, agent.member, share, take) is not None
+
+    def _take_all(self, agent: _Agent, data: bytes) -> int:
+        parts = parts_of(data)
+        for part in parts:
+            self._take(agent, part)
+        return len(parts)
 
     def _take(self, agent: _Agent, part: Part) -> None:
         is_report = part.message.HasField("report")
