@@ -35,7 +35,7 @@ def kept(survey):
     return {c.ends: (c.first_ns, c.last_ns, c.is_confirmed, c.speeds_bps, c.contested_ns) for c in cables}
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [*range(8), 14, 51])
 def test_cables_are_moved_contested_and_forgotten_alike(seed):
     random, now_ns = Random(seed), 0
     plain, filing = Survey(lambda _: None), Survey(lambda _: None)
@@ -52,8 +52,9 @@ def test_cables_are_moved_contested_and_forgotten_alike(seed):
         cables[random.randrange(len(cables))] = cable()
         now_ns += 91 * 86_400 * SECOND_NS * (epoch == 6)
         sightings = [
-            (ends[:: random.choice([1, -1])], random.choice([None, 10**11, 4 * 10**11]))
+            (ends[::way], random.choice([None, 10**11, 4 * 10**11]))
             for ends in dict.fromkeys(cables)
+            for way in random.choice([[1], [-1], [1, -1]])
         ]
         for _ in range(7):
             now_ns += SECOND_NS

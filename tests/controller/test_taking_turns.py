@@ -46,7 +46,7 @@ def test_long_jobs_share_one_slice_a_turn(monkeypatch):
     done = []
 
     async def run():
-        jobs = asyncio.gather(*(slices.run_in_turns(done.append(job) for _ in range(5)) for job in "abc"))
+        jobs = asyncio.gather(*(slices.run_in_turns(map(done.append, job * 5)) for job in "abc"))
         await asyncio.sleep(0)
         while not jobs.done():
             before = len(done)

@@ -92,14 +92,16 @@ class Ledger:
         rows = self._rows[at]
         rows["last_ns"] = np.maximum(rows["last_ns"], crossings.last_ns[is_known])
         rows["periods"] = np.minimum(rows["periods"] + 1, CONFIRMING_PERIODS)
-        is_faster_or_slower = (speeds_bps != rows["speed_bps"]) & _are_speeds(speeds_bps)
-        rows["speed_bps"][is_faster_or_slower] = speeds_bps[is_faster_or_slower]
+        is_stamped = _are_speeds(speeds_bps)
+        is_faster_or_slower = is_stamped & (speeds_bps != rows["speed_bps"])
         has_lasted = (rows["periods"] == CONFIRMING_PERIODS) & (
             rows["last_ns"] - rows["first_ns"] >= CONFIRMING_NS
         )
         has_changed = (is_faster_or_slower | (has_lasted & ~rows["is_confirmed"])).any()
         rows["is_confirmed"] |= has_lasted
         self._rows[at] = rows
+        # Apart, since several links may spell one cable, and only some of them stamp.
+        self._rows["speed_bps"][at[is_stamped]] = speeds_bps[is_stamped]
         return np.flatnonzero(~is_known), bool(has_changed)
 
     def put_lone(self, crossings: Crossings) -> Ints:

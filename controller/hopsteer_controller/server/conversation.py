@@ -103,7 +103,7 @@ async def converse(
 def _attend_agent(state: State, hello: pb.Hello, caller: Caller, outlet: Outlet) -> Iterator[Conversation]:
     name, now_ns = hello.name, state.clock_ns()
     if state.pace.is_slowed:
-        state.pacer.inlet.narrow()
+        state.pacer.inlet.make_way()
     member = state.fleet.join(
         name,
         boot_id=hello.boot_id,

@@ -18,7 +18,7 @@ _Result = TypeVar("_Result")
 
 _TURN_NS = 4 * MS_NS
 _BEHIND_NS = 50 * MS_NS
-_NARROW_FOR_NS, _CALLS_WHEN_NARROW = 20 * MS_NS, 2
+_YIELD_FOR_NS, _YIELDING_GAP_S = 20 * MS_NS, 0.006
 
 
 class Turnstile:
@@ -28,7 +28,7 @@ class Turnstile:
         self._width = width
         self._waiting: deque[tuple[int, Callable[[], None]]] = deque()
         self._is_turning = False
-        self._narrow_until_ns = 0
+        self._yielding_until_ns = 0
 
     def enter(self, call: Callable[[], None]) -> None:
         """It is called in a later turn."""
@@ -41,9 +41,9 @@ class Turnstile:
         self.enter(partial(_settle, done, work))
         return done
 
-    def narrow(self) -> None:
-        """For a newcomer. gRPC accepts one call in two turns, so a returning fleet needs very many."""
-        self._narrow_until_ns = time.monotonic_ns() + _NARROW_FOR_NS
+    def make_way(self) -> None:
+        """For a newcomer. gRPC accepts one call in two turns, so a returning fleet needs many empty ones."""
+        self._yielding_until_ns = time.monotonic_ns() + _YIELD_FOR_NS
         give_way()
 
     def longest_wait_ns(self, now_ns: int) -> int:
@@ -51,16 +51,18 @@ class Turnstile:
 
     def _keep_turning(self) -> None:
         if self._waiting and not self._is_turning:
-            self._is_turning = True
-            asyncio.get_running_loop().call_soon(self._turn)
+            self._is_turning, loop = True, asyncio.get_running_loop()
+            if time.monotonic_ns() < self._yielding_until_ns:
+                loop.call_later(_YIELDING_GAP_S, self._turn)
+            else:
+                loop.call_soon(self._turn)
 
     def _turn(self) -> None:
         began_ns = time.monotonic_ns()
         if self.longest_wait_ns(began_ns) > _BEHIND_NS:
             give_way()
-        most = _CALLS_WHEN_NARROW if began_ns < self._narrow_until_ns else self._width
         try:
-            for _ in range(min(most, len(self._waiting))):
+            for _ in range(min(self._width, len(self._waiting))):
                 self._waiting.popleft()[1]()
                 if time.monotonic_ns() - began_ns > _TURN_NS:
                     break

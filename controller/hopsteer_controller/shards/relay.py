@@ -75,7 +75,7 @@ class Relay:
             raise EndStreamError(
                 grpc.StatusCode.UNAVAILABLE, "it is a shard, whose controller is not keeping up"
             )
-        self.inlet.narrow()
+        self.inlet.make_way()
         member = Member(opened.hello.name, opened.hello.boot_id, 0)
         agent = _Agent(next(self._numbers), member, Downlink(context, self._turnstile))
         self._agents[agent.number] = agent
