@@ -17,6 +17,7 @@ from hopsteer_controller.diagnosis.path_memory import PathMemory
 from hopsteer_controller.diagnosis.period import Sighting
 from hopsteer_controller.events import KEPT, kept_at_most
 from hopsteer_controller.history.settings import HistorySettings
+from hopsteer_controller.rest.app import build_app
 from hopsteer_proto.v1.controller_pb2 import Hello
 from hopsteer_runtime.backoff import Backoff
 from hopsteer_runtime.daemon import sweep_cycles
@@ -86,6 +87,15 @@ def test_a_failed_stream_frees_its_channel_with_no_help_from_the_collector(
         assert asyncio.run(dial_in_vain()) <= 2 * controllers
     finally:
         gc.enable()
+
+
+def test_the_routes_do_not_keep_the_state_of_a_term_that_has_ended():
+    state = asyncio.Event()
+    ended = weakref.ref(state)
+    build_app(state)
+    del state
+    gc.collect()
+    assert ended() is None
 
 
 def test_a_quiet_daemon_frees_cycles():

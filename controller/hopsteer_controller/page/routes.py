@@ -1,6 +1,7 @@
 """Serves the page's files. They hold no data, so they need no token."""
 
 import hashlib
+from functools import cache
 from http import HTTPStatus
 from importlib.resources import files
 from pathlib import PurePosixPath
@@ -48,6 +49,7 @@ def add_page(app: FastAPI) -> None:
         app.add_api_route(path, serve, methods=["GET", "HEAD"], include_in_schema=False)
 
 
+@cache
 def _read_files() -> dict[str, _File]:
     known = {}
     for entry in (files(__package__) / "static").iterdir():

@@ -38,14 +38,10 @@ _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 def build_app(state: State, extensions: Sequence[Extension] = ()) -> FastAPI:
     health = {"status": "serving"} | ({"extensions": [e.name for e in extensions]} if extensions else {})
 
-    async def _say_serving() -> Response:
-        if not state.tenure.is_held():
+    async def _say_serving(http: Request) -> Response:
+        if not _state_of(http).tenure.is_held():
             raise NotLeadingError(DEPOSED)
         return _json_response(_compact(health), HTTPStatus.OK)
-
-    async def _say_metrics(http: Request) -> Response:
-        admit(state, http.headers.get("authorization", ""), READERS)
-        return Response(scrape_controller(state, await state.gauges.after(0)), 200, _HEADERS, CONTENT_TYPE)
 
     # FastAPI's own documentation pages load their scripts from the internet.
     app = FastAPI(
@@ -56,6 +52,7 @@ def build_app(state: State, extensions: Sequence[Extension] = ()) -> FastAPI:
         redirect_slashes=False,
         exception_handlers={ServiceError: _refuse, HTTPException: _refuse_route},
     )
+    app.state.controller = state
     app.add_api_route("/healthz", _say_serving, operation_id="healthz", summary="Answers once serving")
     app.add_api_route("/healthz", _say_serving, methods=["HEAD"], include_in_schema=False)
     app.add_api_route("/readyz", _say_serving, methods=["GET", "HEAD"], include_in_schema=False)
@@ -65,7 +62,7 @@ def build_app(state: State, extensions: Sequence[Extension] = ()) -> FastAPI:
     for operation in chain(OPERATIONS, *(extension.operations for extension in extensions)):
         app.add_api_route(
             operation.path,
-            _Endpoint(state, operation).respond,
+            _Endpoint(operation).respond,
             methods=[operation.method],
             name=operation.function.__name__,
             operation_id=operation.rpc,
@@ -80,16 +77,28 @@ def build_app(state: State, extensions: Sequence[Extension] = ()) -> FastAPI:
     return app
 
 
+def _state_of(http: Request) -> State:
+    """FastAPI caches routes' functions for good, so one that held the state would keep every term's."""
+    state: State = http.app.state.controller
+    return state
+
+
+async def _say_metrics(http: Request) -> Response:
+    state = _state_of(http)
+    admit(state, http.headers.get("authorization", ""), READERS)
+    return Response(scrape_controller(state, await state.gauges.after(0)), 200, _HEADERS, CONTENT_TYPE)
+
+
 class _Endpoint:
     """It reads the request itself: FastAPI would parse a body before it knew who sent it."""
 
-    def __init__(self, state: State, operation: Operation) -> None:
-        self._state = state
+    def __init__(self, operation: Operation) -> None:
         self._operation = operation
 
     async def respond(self, http: Request) -> Response:
         operation, authorization = self._operation, http.headers.get("authorization", "")
-        caller = operation.admit(self._state, authorization)
+        state = _state_of(http)
+        caller = operation.admit(state, authorization)
         body = parse_body(await _read_body(http)) if operation.method != "GET" else {}
         parameters = [*http.path_params.items(), *http.query_params.multi_items()]
         if takes_body(operation) and http.query_params:
@@ -99,9 +108,9 @@ class _Endpoint:
             parameters = [*(pair for pair in parameters if pair[0] != "after"), ("after", last_id)]
         request = read_request(operation.request_kind, body, parameters)
         if operation.is_stream:
-            items = operation.stream(self._state, authorization, request)
+            items = operation.stream(state, authorization, request)
             return _EventStream(await anext(items), items)
-        answer = await operation.answer(self._state, caller, request)
+        answer = await operation.answer(state, caller, request)
         return _json_response(_compact(to_json(answer)), operation.status)
 
 
