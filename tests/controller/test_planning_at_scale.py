@@ -45,7 +45,9 @@ def test_a_qp_is_moved_past_a_link_that_calm_traffic_fills(busy, free):
     troubled = [Qp(1, 0, 1, spine=0, spines=(0, 1, 2)), Qp(2, 0, 2, spine=0, spines=(0, 1, 2))]
     planning.diagnoser.observe(summaries([*troubled, Qp(3, 0, 3, spine=busy)]))
     planning.take_offer("gpu0", offer_to_message(offer(troubled)), 0)
-    planning.observe(to_columns(summaries(troubled)).SerializeToString())
+    columns = to_columns(summaries(troubled)).SerializeToString()
+    planning.observe(columns + bytes.fromhex("fb070000fc07"))  # only protobuf refuses a field 0 in a group
+    planning.observe(columns)
     planning.run_round(1)
     assert not planning.plans, "its links' loads had not been sent"
     planning.run_round(2)

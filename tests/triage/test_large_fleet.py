@@ -8,8 +8,12 @@ from hopsteer_controller.diagnosis.diagnoser import Diagnoser
 from hopsteer_controller.fleet import Fleet
 from hopsteer_controller.health.devices import Devices
 from hopsteer_controller.link_names import LinkNames
+from hopsteer_controller.triage._columns import LinkColumns
+from hopsteer_controller.triage._triage import Triage
+from hopsteer_controller.triage.kinds import Watch
 from hopsteer_proto.inquiry import HostNews, NicState
 from hopsteer_proto.records import Health
+from hopsteer_telemetry import HopSummary, Link, QpKey, QpSummary
 from hopsteer_topology.generators import LeafSpine
 from tests.support.busy_fabric import Traffic
 from tests.support.picking import overfill, take
@@ -159,3 +163,30 @@ def test_hosts_are_sifted_and_paths_known_without_their_rows(names):
     assert (healthy, troubled & {*FABRIC.hosts}) == ({*FABRIC.hosts[:-1]} - {"host1"}, {"host1"})
     assert set(devices.links_of("host1")) == {site.link("host1", "leaf0"), site.link("leaf0", "host1")}
     assert tuple(map(NAMES.written_link_at, flow.links)) in site.diagnoser.paths_between(*flow.qp[:2])
+
+
+def row(sender, last_ns, queue_bytes=0, *, is_complete=True):
+    hops = (HopSummary(1, 1, 2, queue_bytes, queue_bytes), HopSummary(2, 1, 3, 0, 0))
+    qp = QpKey(f"10.0.0.{sender}", "10.0.1.1", 5)
+    return QpSummary(qp, 50_000, last_ns - SECOND, last_ns, samples=9, hops=hops, path_complete=is_complete)
+
+
+def paced_triage():
+    triage = Triage(LinkColumns(), queue_bytes=16_000, lossless=False, is_selective=True)
+    triage.columns.pace_ns = PACE * SECOND
+    return triage
+
+
+def test_a_row_that_comes_late_wipes_no_queue():
+    triage, now_ns = paced_triage(), 1000 * SECOND
+    for summary in (row(1, now_ns, 900_000), row(2, now_ns - SECOND // 20)):
+        take(triage, [summary], now_ns)
+        triage.columns.close(now_ns)
+    assert triage.columns.figures(triage.columns.row_of(Link(1, 2))).max_queue_bytes == 900_000
+
+
+def test_a_path_that_stops_short_is_no_witness_and_keeps_none_away():
+    triage, now_ns = paced_triage(), 1000 * SECOND
+    take(triage, [row(1, now_ns, is_complete=False), row(2, now_ns)], now_ns)
+    triage.watch(Watch(witnessed=(Link(1, 2),)))
+    assert [summary.qp.src for summary in triage.recall()] == ["10.0.0.2"]

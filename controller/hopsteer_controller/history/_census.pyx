@@ -7,8 +7,6 @@ from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from sys import intern
-
 from hopsteer_controller.diagnosis.health import UNKNOWN_AFTER_NS as SEEN_WITHIN_NS
 from hopsteer_proto.columns import MalformedReportError
 from hopsteer_proto.nic_links import nic_link
@@ -22,6 +20,7 @@ cdef enum:
     MOST_LINKS = 256
     FIRST_ROOM = 256
     MOST_ADDRESSES = 1 << 19
+    MOST_TEXTS = 1 << 10
 
 # It marks a link that is kept as an object, since it lacks a switch or a port or has a `toward`.
 cdef uint64_t SPELT = <uint64_t>-1
@@ -55,12 +54,12 @@ cdef class LinkNumbers:
     cdef Py_ssize_t _count, _room, _capacity
     cdef dict _spelt_numbers, _spelt_links
     # Those that have been checked, each as the one object that the roster has for it.
-    cdef dict addresses
+    cdef dict addresses, texts
     cdef readonly Py_ssize_t shed
 
     def __cinit__(self, Py_ssize_t capacity):
         self._capacity, self._spelt_numbers, self._spelt_links = capacity, {}, {}
-        self.addresses = {}
+        self.addresses, self.texts = {}, {}
         self._grow(FIRST_ROOM)
 
     def __dealloc__(self):
@@ -181,10 +180,11 @@ cdef class _Reader:
 
     def __cinit__(self, numbers, check_text, check_address, speaks_for):
         self._numbers, self._check_text, self._check_address = numbers, check_text, check_address
-        self._speaks_for, self._texts, self._is_own = speaks_for, {}, {}
-        if len(self._numbers.addresses) > MOST_ADDRESSES:
-            self._numbers.addresses.clear()
-        self._addresses = self._numbers.addresses
+        self._speaks_for, self._is_own = speaks_for, {}
+        self._addresses, self._texts = self._numbers.addresses, self._numbers.texts
+        for known, most in ((self._addresses, MOST_ADDRESSES), (self._texts, MOST_TEXTS)):
+            if len(known) > most:
+                known.clear()
 
     cdef Entry entry(self, Span whole):
         """It gives None for another host's QP."""
@@ -273,13 +273,12 @@ cdef class _Reader:
 
 
 cdef str _checked(Span span, dict known, check):
-    """Equal texts are one object throughout the roster."""
+    """Equal texts are one object. Python 3.12 would never free those that were interned."""
     text = PyUnicode_DecodeUTF8(<const char*>span.at, span.end - span.at, "surrogateescape")
     same = known.get(text)
     if same is None:
         check(text)
-        same = intern(text)
-        known[same] = same
+        same = known[text] = text
     return same
 
 

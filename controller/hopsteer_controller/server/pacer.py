@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
 from hopsteer_controller.pace import Pace
@@ -36,7 +36,8 @@ async def watch_load(
 ) -> None:
     """Runs until cancelled. Work waits at the `inlet`, and also for as long as this wakes late."""
     limit, has_warned = raise_descriptor_limit(), False
-    with closing(Garbage()) as garbage:
+    with closing(Garbage()) as garbage, ExitStack() as at_the_end:
+        at_the_end.callback(gather_events, 0)
         while True:
             if not has_warned and (has_warned := count_streams() + _SPARE_DESCRIPTORS > limit):
                 log.warning(

@@ -7,7 +7,10 @@ import pickle
 import struct
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple
+
+from google.protobuf.message import DecodeError
 
 from hopsteer_controller.planning.background import Background
 from hopsteer_controller.planning.planner import Planner
@@ -88,7 +91,9 @@ class Worker:
         match request:
             case Reported(columns):
                 # The planner reads only the length of a summary's span, and not its time.
-                self._planner.observe(from_columns(pb.SummaryColumns.FromString(columns), end_ns=0))
+                # The triage has read these, but skips some nonsense that protobuf refuses.
+                with suppress(DecodeError, MalformedReportError):
+                    self._planner.observe(from_columns(pb.SummaryColumns.FromString(columns), end_ns=0))
             case Offered(agent, offer, heard_ns):
                 self._take(agent, pb.Offer.FromString(offer), heard_ns)
                 self._tell_links()

@@ -222,7 +222,7 @@ cdef class LinkColumns(LinkIndex):
         if not link.is_heard:
             link.is_heard, self.heard[self.heard_count] = True, row
             self.heard_count += 1
-        if link.window_ns and 0 <= time_ns - link.window_ns < self.pace_ns:
+        if link.window_ns and self.pace_ns and time_ns - link.window_ns < self.pace_ns:
             return False
         link.window_ns, link.queue_weight, link.delay_weight = time_ns or 1, 0, 0
         link.mean_queue_bytes = link.max_queue_bytes = link.mean_delay_ns = link.max_delay_ns = NAN

@@ -250,8 +250,7 @@ cdef class Triage:
                 flow.clean_packets = 0
             if marks & TO_RECALL:
                 self._recall(flow, recalled)
-            elif len(witnesses) < room:
-                self._recall(flow, witnesses)
+            elif len(witnesses) < room and self._recall(flow, witnesses):
                 for index in range(flow.length):
                     self.marks[flow.rows[index]] &= ~TO_WITNESS
             if len(recalled) >= room:
@@ -262,6 +261,7 @@ cdef class Triage:
         return (recalled + witnesses)[:room]
 
     cdef int _recall(self, Flow* flow, list recalled) except -1:
+        """Returns whether it could."""
         cdef int index
         if flow.is_passed or flow.is_rollup or flow.is_cut_short or flow.last_ns < self.now_ns - RECALLED_FOR_NS:
             return 0
@@ -282,7 +282,7 @@ cdef class Triage:
             lost=0 if flow.clean_packets else None,
             hops=tuple(hops),
         ))
-        return 0
+        return 1
 
     def close(self, int64_t now_ns):
         cdef int reason
