@@ -3,6 +3,8 @@
 import pytest
 
 from hopsteer_agent.steering.stays import Stay
+from hopsteer_proto.inquiry import Advice
+from hopsteer_proto.nic_links import nic_link
 from hopsteer_proto.plans import Assignment, Orders, Plan
 from tests.support.toy_fabric import ToyFabric, uplink
 
@@ -125,3 +127,12 @@ def test_a_freeze_stops_a_plan_that_has_already_arrived():
     host.plan(2, 3)
     host.agent.scope.orders = Orders(frozen_jobs=("*",))
     assert host.placement_after(1) == [0, 1]
+
+
+def test_foreseen_congestion_is_not_borne_when_a_shared_bad_link_leaves_the_planner_no_path():
+    host = Planned()
+    host.plan(2, 2, load=1.6)
+    assert host.placement_after(1) == [2, 2]
+    host.agent.take_advice(Advice(bad=(nic_link(host.flows[0].qp.src, 101),)), host.fabric.now_ns)
+    assert not any(host.offer().path_maps.values())
+    assert len(set(host.placement_after(3))) == 2

@@ -64,7 +64,7 @@ class Decider:
         if (
             entry.was_troubled
             and not (route.loss_ratio or route.avoided)
-            and (entry in self._agenda.due_ns or now_ns < entry.look_after_ns or _foresees_trouble(lease))
+            and (entry in self._agenda.due_ns or now_ns < entry.look_after_ns or _is_foreseen(entry, now_ns))
         ):
             return
         evidence = self._trouble.of(entry)
@@ -75,7 +75,7 @@ class Decider:
         entry.was_troubled, entry.calm_since_ns = True, None
         if evidence.is_fault:  # unlike a burst, counted loss does not pass
             self._schedule(entry, now_ns, max(now_ns, entry.loss_hold.until_ns))
-        elif entry not in self._agenda.due_ns and not _foresees_trouble(lease):
+        elif entry not in self._agenda.due_ns and not _is_foreseen(entry, now_ns):
             landed_ns = self._landed_ns(entry, lease) if lease else 0
             if now_ns >= max(entry.look_after_ns, landed_ns, entry.held_until_ns - 2 * self._patience_ns):
                 self._schedule(entry, now_ns, max(now_ns + self._policy.wait_ns(entry), entry.held_until_ns))
@@ -114,7 +114,7 @@ class Decider:
         elif lease and not lease.is_followed:
             if not self._waits_for_idle(entry, now_ns):
                 self._follow(entry, lease, evidence, now_ns)
-        elif evidence and not _foresees_trouble(lease) and now_ns >= entry.held_until_ns:
+        elif evidence and not _is_foreseen(entry, now_ns) and now_ns >= entry.held_until_ns:
             if lease and now_ns < self._landed_ns(entry, lease):
                 return
             if self._waits_for_idle(entry, now_ns):
@@ -206,5 +206,9 @@ class Decider:
             self._log(event)
 
 
-def _foresees_trouble(lease: Lease | None) -> bool:
-    return lease is not None and lease.assignment.load_after > FULL_LOAD
+def _is_foreseen(entry: QpEntry, now_ns: int) -> bool:
+    """A planner that is offered no path, as when all share a suspect link, cannot know of a better one."""
+    lease = entry.lease_at(now_ns)
+    if lease is None or lease.assignment.load_after <= FULL_LOAD:
+        return False
+    return any(route.suits_plans(now_ns) for route in entry.paths.by_port.values())
