@@ -17,6 +17,7 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 from controller_scale_agents import Agents
 from controller_scale_load import NICS, Load
 from controller_scale_run import Figures, Options, measure
+from controller_scale_site import leave_half_the_cores
 
 from hopsteer_runtime.descriptors import raise_descriptor_limit
 
@@ -125,6 +126,7 @@ def main() -> None:
         parser.error("--bare goes only with --agents and --seconds")
     if (limit := raise_descriptor_limit()) < (hosts or 8192) + _SPARE_DESCRIPTORS:
         sys.exit(f"each agent needs a descriptor, and the hard limit is {limit:,}; raise it with ulimit -Hn")
+    leave_half_the_cores()
     if hosts:
         results, sized = _run(hosts, {"bare gRPC" if options.bare else "controller": options}), None
     else:

@@ -23,6 +23,12 @@ from hopsteer_sim.processes import Processes
 from hopsteer_topology import Fabric, format_topology
 
 _HOPSTEER = (sys.executable, "-m", "hopsteer")
+_CORES = sorted(os.sched_getaffinity(0))
+
+
+def leave_half_the_cores() -> None:
+    """Real agents run elsewhere, and would not keep taking the controller's core and caches from it."""
+    os.sched_setaffinity(0, _CORES[len(_CORES) // 2 :])
 
 
 class Use(NamedTuple):
@@ -95,7 +101,9 @@ class Site:
         self._start("controller", [sys.executable, __file__, self.address])
 
     def _start(self, name: str, command: list[str]) -> None:
-        self.pids[name] = self.processes.start(name, ["env", "-u", "GRPC_ENABLE_FORK_SUPPORT", *command]).pid
+        anywhere = ["taskset", "--cpu-list", ",".join(map(str, _CORES))]
+        command = ["env", "-u", "GRPC_ENABLE_FORK_SUPPORT", *anywhere, *command]
+        self.pids[name] = self.processes.start(name, command).pid
         while "listening on" not in self.log(name):
             self.processes.check()
             time.sleep(0.05)

@@ -10,11 +10,14 @@ from contextlib import nullcontext
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
+from hopsteer_runtime.units import SECOND_NS
+
 _Item = TypeVar("_Item")
 Steps = Generator[None, None, _Item]
 
 _SLICE_S = 0.002
-_GIVING_WAY_S = 0.03
+# While it gives way, it rests so many times as long as it has worked.
+_REST_FACTOR = 20
 # Each call adds a little, so that a few agents that keep reconnecting hold up little.
 _WAY_S, _LONGEST_WAY_S = 0.02, 0.1
 
@@ -43,9 +46,11 @@ async def run_in_turns(steps: Iterator[None], *, is_awaited: bool = False) -> in
     """Returns the processor time that they took, in nanoseconds. Steps that control awaits give no way."""
     floor = nullcontext() if is_awaited else _floors.setdefault(asyncio.get_running_loop(), asyncio.Lock())
     spent_ns, is_done = _run_slice(steps)
+    slice_ns = spent_ns
     while not is_done:
         async with floor:
-            await asyncio.sleep(_GIVING_WAY_S if is_giving_way() and not is_awaited else 0)
+            gives_way = is_giving_way() and not is_awaited
+            await asyncio.sleep(_REST_FACTOR * slice_ns / SECOND_NS if gives_way else 0)
             slice_ns, is_done = _run_slice(steps)
         spent_ns += slice_ns
     return spent_ns

@@ -29,6 +29,8 @@ _SHORTEST_PAUSE_S = 0.05
 
 def is_shed(pace: Pace, member: Member, part: Part, queue_bytes: int) -> bool:
     """Counts it if so. An agent that has just been shed is spared, so that no link falls out of sight."""
+    if part.message.riders:
+        member.has_sent_riders = True
     if not pace.is_shedding:
         return False
     if part.message.HasField("census"):
@@ -36,15 +38,20 @@ def is_shed(pace: Pace, member: Member, part: Part, queue_bytes: int) -> bool:
         return True
     if not part.message.HasField("report"):
         return False
-    member.was_shed = not member.was_shed and _is_routine(part, queue_bytes)
+    member.was_shed = not member.was_shed and _is_routine(member, part, queue_bytes)
     pace.shed["routine_reports"] += member.was_shed
     return member.was_shed
 
 
-def _is_routine(part: Part, queue_bytes: int) -> bool:
-    """Agents of earlier releases mark nothing as urgent, so the rows are looked at too."""
-    report, columns = part.message.report, pb.SummaryColumns.FromString(part.columns)
-    if report.is_urgent or report.switch_drops or any(columns.lost[:]) or any(columns.gaps[:]):
+def _is_routine(member: Member, part: Part, queue_bytes: int) -> bool:
+    report = part.message.report
+    if report.is_urgent or report.switch_drops:
+        return False
+    if member.has_sent_riders:
+        return True
+    # It may mark nothing. Looking costs almost as much as taking the report would.
+    columns = pb.SummaryColumns.FromString(part.columns)
+    if any(columns.lost[:]) or any(columns.gaps[:]):
         return False
     return max(columns.hop_mean_queue_bytes[:], default=0) < queue_bytes
 
