@@ -56,11 +56,15 @@ def known(figure: float) -> float | None:
 def total(values: Floats, groups: Ints, count: int) -> Floats:
     """It is unknown only where every value is."""
     is_known = ~np.isnan(values)
+    if count == 1:  # the whole fleet, for which grouping would take ten times as long
+        return np.array([values.sum(where=is_known) if is_known.any() else np.nan])
     sums = np.bincount(groups[is_known], values[is_known], count)
     return np.where(np.bincount(groups[is_known], minlength=count) > 0, sums, np.nan)
 
 
 def highest(values: Floats, groups: Ints, count: int) -> Floats:
+    if count == 1:
+        return np.array([np.fmax.reduce(values, initial=np.nan)])
     found = np.full(count, np.nan)
     np.fmax.at(found, groups, values)
     return found

@@ -76,7 +76,10 @@ class Job:
         before, self.shares[host] = self.shares.get(host), share
         if before is None or before.links != share.links:
             self._links = None
-        if before is None or before.peers != share.peers:
+        if before is None:
+            if self._hosts and not self._hosts.issuperset((host, *share.peers)):
+                self._hosts = self._hosts.union((host, *share.peers))
+        elif before.peers != share.peers:
             self._hosts = None
 
     def remove(self, host: str) -> None:
@@ -93,6 +96,6 @@ class Job:
         return self._links
 
     def hosts(self) -> Set[str]:
-        if self._hosts is None:
+        if not self._hosts:
             self._hosts = frozenset(self.shares).union(*(share.peers for share in self.shares.values()))
         return self._hosts

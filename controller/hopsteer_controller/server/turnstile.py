@@ -19,6 +19,8 @@ _Result = TypeVar("_Result")
 _TURN_NS = 4 * MS_NS
 _BEHIND_NS = 50 * MS_NS
 _YIELD_FOR_NS, _YIELDING_GAP_S = 20 * MS_NS, 0.006
+# Short of what counts as overload, which would cost a message to every agent.
+_YIELDING_UP_TO_NS = 250 * MS_NS
 
 
 class Turnstile:
@@ -52,7 +54,8 @@ class Turnstile:
     def _keep_turning(self) -> None:
         if self._waiting and not self._is_turning:
             self._is_turning, loop = True, asyncio.get_running_loop()
-            if time.monotonic_ns() < self._yielding_until_ns:
+            now_ns = time.monotonic_ns()
+            if now_ns < self._yielding_until_ns and self.longest_wait_ns(now_ns) < _YIELDING_UP_TO_NS:
                 loop.call_later(_YIELDING_GAP_S, self._turn)
             else:
                 loop.call_soon(self._turn)
