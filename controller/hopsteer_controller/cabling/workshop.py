@@ -132,10 +132,8 @@ def _brief(clash: Clash) -> Clash:
 async def run(work: Callable[..., _Result], *arguments: object) -> _Result:
     """Raises WorkshopError, and the work's StoreError."""
     try:
-        # In a session of its own, it is spared the terminal's Ctrl-C.
-        process = subprocess.Popen(
-            _COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
-        )
+        # A group of its own spares it Ctrl-C. A session would also let Linux ignore its niceness.
+        process = subprocess.Popen(_COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0)
     except OSError as error:
         raise WorkshopError(f"cannot start a process: {error.strerror}") from None
     try:

@@ -142,9 +142,9 @@ class PlanningProcess:
             await asyncio.sleep(_RESTART_AFTER_S)
 
     async def _run_once(self) -> int:
-        # In a session of its own, it is spared the terminal's Ctrl-C.
+        # A group of its own spares it Ctrl-C. A session would also let Linux ignore its niceness.
         process = self._process = await asyncio.create_subprocess_exec(
-            *_COMMAND, stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE, start_new_session=True
+            *_COMMAND, stdin=asyncio.subprocess.PIPE, stdout=asyncio.subprocess.PIPE, process_group=0
         )
         assert process.stdin
         assert process.stdout
