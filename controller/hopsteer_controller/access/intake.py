@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 from hopsteer_proto.collectors import MAX_NAMED_EXPORTERS, CollectorHealth
@@ -26,8 +25,6 @@ _MAX_TEXT_LENGTH = 256
 LARGEST_FIGURE = 1e18
 _LONGEST_AGE_NS = 1 << 56
 _MAX_SWITCH_ID = (1 << 56) - 1
-
-_is_canonical = lru_cache(maxsize=1 << 17)(is_canonical_ip)
 
 
 class Exports(NamedTuple):
@@ -149,7 +146,7 @@ def check_text(what: str, text: str) -> None:
 
 
 def check_address(what: str, address: str) -> None:
-    if not (len(address) < 64 and _is_canonical(address)):
+    if not (len(address) < 64 and is_canonical_ip(address)):
         raise MalformedReportError(f"{what} has an address that is not an IP address in its usual form")
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from sys import intern
 from typing import NamedTuple
 
 import numpy as np
@@ -93,7 +94,7 @@ def learn(
     fabric = Fabric(
         hosts=host_names,
         nic_hosts=np.array([nic.host for nic in nics], dtype=np.int64),
-        nic_names=[f"nic{nic.number}" for nic in nics],
+        nic_names=[intern(f"nic{nic.number}") for nic in nics],
         nic_addresses=[tuple(nic.addresses) for nic in nics],
         switches=[_unused(name_of(each) or f"switch-{each}", hosts) for each in switch_ids],
         switch_ids=np.array(

@@ -78,7 +78,10 @@ def as_file(job: Commission, inventory: Inventory) -> str | None:
 
 def _paint(job: Commission, inventory: Inventory) -> Picture:
     names, cables = LinkNames(job.fabric) if job.fabric else None, inventory.cables()
-    kept = _lean(_less_routine(cables, names.fabric) if names and names.has_ids else cables)
+    if names and names.has_ids:
+        cables = _less_routine(cables, names.fabric)
+    # Only a contradiction of the file is dated, and these times take 12 MB.
+    kept = _lean(cables if names else map(_undated, cables))
     picture = Painter(names).paint(kept, job.roster, job.last)
     return replace(picture, wires=(), wire_count=picture.wire_count + inventory.cable_count - len(kept))
 
@@ -103,6 +106,10 @@ def _less_routine(cables: Iterable[Cable], fabric: Fabric) -> Iterator[Cable]:
         ):
             kept |= sides
             yield cable
+
+
+def _undated(cable: Cable) -> Cable:
+    return Cable(cable.ends, 0, 0, cable.is_confirmed, cable.speeds_bps, contested_ns=cable.contested_ns)
 
 
 def _lean(cables: Iterable[Cable]) -> list[Cable]:

@@ -18,7 +18,7 @@ from hopsteer_controller.history.samples import Sample
 from hopsteer_controller.history.shares import NO_JOB, Job
 from hopsteer_controller.history.shelf import Archive, Shelf
 from hopsteer_controller.history.writer import Write
-from hopsteer_controller.slices import Steps
+from hopsteer_controller.slices import Steps, is_giving_way
 from hopsteer_controller.store.interface import time_key
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import Link
@@ -30,7 +30,7 @@ CHAPTER_NS = 600 * SECOND_NS
 # The last 15 minutes can always be told with no help from the store.
 _CHAPTERS_HELD = 3
 _HOST_SHARDS = 16
-_HOSTS_PER_PERIOD = 512
+_HOSTS_PER_PERIOD, _HOSTS_WHILE_AGENTS_WAIT = 512, 128
 _MAX_SAMPLES = {"job": 48, "host": 8}
 _RATE_STEP, _LARGE_RATE_STEP = 1.25, 2.5
 
@@ -91,7 +91,8 @@ class Chronicle:
             for name, track in self._tracks.items():
                 self._roster.jobs[name].forget_used()
                 track.hosts, track.footprint_size = set(), 0
-        due, room = self._due["job"], _HOSTS_PER_PERIOD
+        most = _HOSTS_WHILE_AGENTS_WAIT if is_giving_way() else _HOSTS_PER_PERIOD
+        due, room = self._due["job"], most
         due.extend(() if due else self._roster.jobs)
         while due and room > 0:
             room -= self.sample_job(due.popleft(), now_ns)
@@ -99,7 +100,7 @@ class Chronicle:
         if not (due := self._due["host"]):
             due.extend(hosts())
             self._hosts_sampled_ns = {name: self._hosts_sampled_ns.get(name, now_ns) for name in due}
-        for _ in range(min(len(due), _HOSTS_PER_PERIOD)):
+        for _ in range(min(len(due), most)):
             self.sample_host(due.popleft(), now_ns)
             yield
         self._footprints.release()

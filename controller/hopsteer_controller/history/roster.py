@@ -147,6 +147,7 @@ class Roster:
         )
 
     def sample_job(self, name: str, first_ns: int, now_ns: int) -> Sample:
+        self.jobs[name].name_peers(self._host_at)
         return self._sampler.of_job(name, first_ns, now_ns)
 
     def sample_host(self, name: str, first_ns: int, now_ns: int) -> Sample:

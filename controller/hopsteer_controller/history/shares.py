@@ -1,7 +1,7 @@
 """What the roster holds: hosts, jobs, and each job's share of a host."""
 
 from array import array
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field
 
 from hopsteer_controller.history._census import LinkNumbers, key_of
@@ -76,11 +76,18 @@ class Job:
         before, self.shares[host] = self.shares.get(host), share
         if before is None or before.links != share.links:
             self._links = None
-        if before is None:
-            if self._hosts and not self._hosts.issuperset((host, *share.peers)):
-                self._hosts = self._hosts.union((host, *share.peers))
-        elif before.peers != share.peers:
+        if not self._hosts or (before and before.peers == share.peers):
+            return
+        if before and len(self._hosts) > len(self.shares):  # some are there only as peers
             self._hosts = None
+        elif not self._hosts.issuperset((host, *share.peers)):
+            self._hosts = self._hosts.union((host, *share.peers))
+
+    def name_peers(self, host_at: Callable[[str], str | None]) -> None:
+        """A census may come before its peers' agents do, and then knows them only by their addresses."""
+        hosts = self.hosts()
+        if named := {peer: host for peer in hosts - self.shares.keys() if (host := host_at(peer))}:
+            self._hosts = frozenset(hosts - named.keys()).union(named.values())
 
     def remove(self, host: str) -> None:
         del self.shares[host]
