@@ -34,8 +34,8 @@ class Member:
     transit: Transit = field(default_factory=Transit)
     # Whether its last routine report under overload was dropped.
     was_shed: bool = False
-    # Riders came in the release that marks reports as urgent.
-    has_sent_riders: bool = False
+    # Whether it marks every report that has trouble as urgent.
+    marks_trouble: bool = False
     streams: int = 0
     last_sequence: int | None = None
     collector_health: CollectorHealth | None = None

@@ -9,8 +9,11 @@ import pytest
 from google.protobuf.message import DecodeError
 
 from hopsteer_controller import slices
+from hopsteer_controller.fleet import Member
+from hopsteer_controller.pace import Pace
 from hopsteer_controller.server.garbage import Garbage
-from hopsteer_controller.server.parts import parts_of
+from hopsteer_controller.server.parts import parts_of, whole_part
+from hopsteer_controller.server.rationing import is_shed
 from hopsteer_controller.server.turnstile import Turnstile
 from hopsteer_proto.v1 import controller_pb2 as pb
 
@@ -90,3 +93,14 @@ def test_an_old_cycle_waits_only_while_agents_do():
     assert not outlives(is_busy=False)
     assert outlives(is_busy=True)
     assert gc.get_threshold() == thresholds
+
+
+@pytest.mark.parametrize(("agents", "looks"), [(4, True), (8192, False)])
+def test_only_an_agent_that_was_slowed_before_an_overload_is_trusted_to_mark_its_loss(agents, looks):
+    pace, member = Pace(1000), Member("gpu1", 1, 0)
+    lossy = whole_part(pb.AgentMessage(report={"summaries": {"lost": [3]}}, riders=[{"news": {}}]))
+    pace.adjust(agents, 0)
+    assert not is_shed(pace, member, lossy, 16_000)
+    pace.is_overloaded = pace.is_shedding = True
+    pace.adjust(agents, 0)
+    assert is_shed(pace, member, lossy, 16_000) != looks

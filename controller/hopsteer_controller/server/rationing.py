@@ -29,8 +29,9 @@ _SHORTEST_PAUSE_S = 0.05
 
 def is_shed(pace: Pace, member: Member, part: Part, queue_bytes: int) -> bool:
     """Counts it if so. An agent that has just been shed is spared, so that no link falls out of sight."""
-    if part.message.riders:
-        member.has_sent_riders = True
+    # Those that send riders mark it, but only once slowed, and what waits in an overload may be older.
+    if part.message.riders and not pace.is_overloaded:
+        member.marks_trouble = pace.is_slowed
     if not pace.is_shedding:
         return False
     if part.message.HasField("census"):
@@ -47,9 +48,9 @@ def _is_routine(member: Member, part: Part, queue_bytes: int) -> bool:
     report = part.message.report
     if report.is_urgent or report.switch_drops:
         return False
-    if member.has_sent_riders:
+    if member.marks_trouble:
         return True
-    # It may mark nothing. Looking costs almost as much as taking the report would.
+    # Looking costs almost as much as taking the report would.
     columns = pb.SummaryColumns.FromString(part.columns)
     if any(columns.lost[:]) or any(columns.gaps[:]):
         return False
