@@ -147,7 +147,7 @@ def test_a_stream_that_arrives_a_byte_at_a_time():
         (b"src,dst\n", "starts with 73 72 63 2c"),
         (PCAP[:10], "header is cut short"),
         (b"\n\r\r\n and then some text", "no byte-order mark"),
-        (gzip.compress(b"hello"), "starts with 68 65 6c 6c"),
+        (gzip.compress(b"hello", mtime=0), "starts with 68 65 6c 6c"),
         (b"\x1f\x8b not gzip at all", "gzip stream is damaged"),
         (b"\x28\xb5\x2f\xfd....", "zstd -dc"),
     ],

@@ -110,7 +110,7 @@ def _read_gids(folder: Path) -> Iterator[Gid]:
             kind = text_of(folder / "gid_attrs/types" / index)
             yield Gid(
                 number,
-                canonical_ip(str(gid.ipv4_mapped or gid)),
+                canonical_ip(str(gid.ipv4_mapped or gid).partition("%")[0]),
                 None if kind is None else 2 if kind.endswith("v2") else 1,
                 text_of(folder / "gid_attrs/ndevs" / index),
             )
