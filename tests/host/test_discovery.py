@@ -100,3 +100,8 @@ def test_a_claim_holds_only_if_the_kernel_bears_all_of_it_out(tmp_path):
     false = ({"local_qp": 19}, {"local_qp": 5}, {"remote_qp": 98}, {"src": "10.0.0.9"}, {"device": "mlx5_1"})
     answers = asyncio.run(outcomes({}, {"local_qp": 18}, *false))
     assert list(map(type, answers)) == [KernelQp] * 2 + [NotOwnedError] * 5
+
+
+def test_a_gid_is_read_without_its_zone(tmp_path):
+    write(tmp_path / "mlx5_0/ports/1", {"link_layer": "Ethernet", "gids/0": "fd00::1%eth0"})
+    assert [gid.address for port in read_ports(tmp_path) for gid in port.gids] == ["fd00::1"]
