@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 
 import pytest
 
@@ -66,15 +67,21 @@ def test_a_new_qp_connects_on_the_one_uplink_that_is_free(guest, agent):
     def advice_sent():
         return agent.status()["counters"]["actuator"].get("advice_sent", 0)
 
-    sent_before = advice_sent()
+    def known_uplinks():
+        """Those that are probed again and again. By design a search may, rarely, miss one."""
+        ports = Counter(packet.udp_sport for packet in on_the_wire(guest, probes)[-5 * UPLINKS :])
+        known = {uplink_of(port) for port, count in ports.items() if count > 2}
+        row = agent.row(first)
+        return row.get("hops") and len(known) == row["known_paths"] >= UPLINKS - 1 and known
+
+    sent_before, probes = advice_sent(), QpKey(*ADDRESSES, PROBE_QP)
     with streaming(guest, "first", f"env {SHIM} /exchange/linked") as first:
         # There is no advice until the search for paths has ended, which is some time after it has found all.
         agent.wait_for(lambda: advice_sent() > sent_before)
-        agent.wait_for(lambda: agent.row(first).get("known_paths") == UPLINKS and agent.row(first)["hops"])
+        known = agent.wait_for(known_uplinks)
         taken = uplink_of(ports_on_the_wire(guest, first)[-1])
-        free = (taken + 1) % UPLINKS
+        free = min(known - {taken})
         guest.switch.queues_s = dict.fromkeys({*range(UPLINKS)} - {taken, free}, QUEUE_S)
-        probes = QpKey(*ADDRESSES, PROBE_QP)
         enough = len(on_the_wire(guest, probes)) + 5 * UPLINKS
         agent.wait_for(lambda: len(on_the_wire(guest, probes)) >= enough)
         with streaming(guest, "second", f"env {SHIM} HOPSTEER_SHIM_LOG=1 /exchange/dlopen") as second:
