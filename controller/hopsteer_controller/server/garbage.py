@@ -1,4 +1,4 @@
-"""Collects a large fleet's cyclic garbage in pauses that no query notices.
+"""Collects a large fleet's cyclic garbage in many short pauses and a few long ones.
 
 Python collects young objects when there are 700 more than before. Each report here replaces about as many as
 it makes, so hundreds of thousands would gather, and one collection would take 0.3 s. It would then go through
@@ -31,8 +31,8 @@ class Garbage:
         gc.collect(1)
         if (now_s := time.monotonic()) >= self._count_due_s:
             self._count_due_s, blocks = now_s + _COUNT_EVERY_S, sys.getallocatedblocks()
-            is_due = now_s >= self._search_due_s or blocks > self._most_blocks
-            if blocks > self._most_blocks + _BUSY_BLOCKS if is_busy else is_due:
+            is_crowded = blocks > self._most_blocks + (_BUSY_BLOCKS if is_busy else 0)
+            if is_crowded or (now_s >= self._search_due_s and not is_busy):
                 self._search_all()
 
     def close(self) -> None:
