@@ -68,6 +68,15 @@ def test_sampled_hops_are_listed_in_order_for_the_latest_port_with_each_devices_
     assert "sampled at 10.9.0.1:511, 10.9.0.2:2" in output(path)
 
 
+@pytest.mark.parametrize("roce_samples", [0, 1])
+def test_samples_of_other_traffic_draw_no_advice_about_flags(tmp_path, roce_samples):
+    other, roce = (sflow.encode_flow_sample(frame, HopStamp()) for frame in (framed(b"other"), packet()))
+    path = capture(tmp_path, [sflow.encode_datagram(SWITCH, [other] * 5 + [roce] * roce_samples, sequence=0)])
+    report = json.loads(output(path, "--json"))
+    assert (report["skipped"], report["warnings"]) == ({"not_roce": 5}, [])
+    assert ("no export shows a RoCEv2 QP" in output(path)) == (not roce_samples)
+
+
 def test_drop_reports_alone_make_findings_with_the_switchs_reasons(tmp_path):
     others = [QP4._replace(src=f"10.0.{n}.1") for n in range(3)]
     tail_drops = [

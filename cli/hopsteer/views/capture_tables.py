@@ -106,6 +106,8 @@ def _print_verdict(console: Console, report: CaptureReport) -> None:
         print_findings(console, report.findings, when)
     elif report.drop_reports:
         console.print("No findings: no drop report shows a RoCEv2 QP.")
+    elif report.exporters and not report.queue_pairs:
+        console.print("No findings: no export shows a RoCEv2 QP.")
     elif not report.queue_pairs:
         console.print("No findings: the capture holds no RoCEv2 packets (UDP port 4791).")
     elif not any(totals.latest_path for totals in report.queue_pairs):

@@ -36,11 +36,13 @@ def warnings_for(report: CaptureReport, options: DecoderOptions) -> list[str]:
         warnings.append(
             f"{count_of(lost_exports, 'export')} went missing on the way here, which is not counted as loss"
         )
-    roce_frames = report.frames - report.skipped.get("not_roce", 0)
-    if 2 * counts.get("looks_like_hpcc", 0) > roce_frames:
+    # Not from the number of frames, since one export tells of many packets.
+    roce_packets = sum(totals.counts["packets"] for totals in report.queue_pairs)
+    roce_packets += sum(count for reason, count in report.skipped.items() if reason != "not_roce")
+    if 2 * counts.get("looks_like_hpcc", 0) > roce_packets:
         warnings.append("most RoCEv2 packets look as if an HPCC header precedes the BTH; if so, pass --hpcc")
     lost = sum(totals.lost or 0 for totals in report.queue_pairs)
-    if not options.sampled and lost > (0 if "ifa_clone" in counts else 3 * roce_frames):
+    if not options.sampled and lost > (0 if "ifa_clone" in counts else 3 * roce_packets):
         sign = (
             "these are IFA clones, which switches sample"
             if "ifa_clone" in counts
