@@ -100,6 +100,22 @@ def test_the_job_gets_its_own_environment_and_signals():
     assert result.returncode == -signal.SIGPIPE
 
 
+@pytest.mark.parametrize(
+    ("content", "status", "said"),
+    [
+        (b'echo "$HOPSTEER_JOB $1" >&2; exit 3\n', 3, "4711 a  b\n"),
+        (b"#!/bin/sh\r\ntrue\r\n", 127, "its interpreter was not found"),
+        (b"\x7fELF\0\0\0\0\n", 126, "train"),
+    ],
+    ids=["no first line", "saved on Windows", "foreign binary"],
+)
+def test_a_script_starts_or_fails_as_in_a_shell(tmp_path, content, status, said):
+    (tmp_path / "train").write_bytes(content)
+    (tmp_path / "train").chmod(0o755)
+    result = hopsteer("run", "--job", "4711", "--", tmp_path / "train", "a  b")
+    assert (result.returncode, said in result.stderr) == (status, True)
+
+
 def test_bad_usage_is_explained():
     missing = hopsteer("run", "--", "no-such-program")
     assert (missing.returncode, missing.stderr) == (

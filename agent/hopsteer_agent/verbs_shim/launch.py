@@ -1,9 +1,12 @@
 """The environment that puts a job under the verbs shim, and starting a job in it."""
 
+import errno
 import os
 import re
+import shutil
 import signal
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -86,6 +89,11 @@ def become(command: Sequence[str], environ: Mapping[str, str]) -> NoReturn:
     try:
         os.execvpe(command[0], list(command), environ)
     except (FileNotFoundError, ValueError):
-        raise NotFoundError(f"cannot run {command[0]!r}: not found") from None
+        is_there = shutil.which(command[0], path=environ.get("PATH", os.defpath))
+        why = "its interpreter was not found; check its #! line and line endings" if is_there else "not found"
+        raise NotFoundError(f"cannot run {command[0]!r}: {why}") from None
     except OSError as error:
+        if error.errno == errno.ENOEXEC:
+            with suppress(OSError):  # a shell runs a script with no #! line, and refuses a foreign binary
+                os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "hopsteer", *command], environ)
         raise NotExecutableError(f"cannot run {command[0]!r}: {error.strerror}") from None
