@@ -122,9 +122,8 @@ class _Agent:
 
     async def run(self) -> None:
         settings = self._settings
-        log.info(
-            "agent %s is in %s mode, for %s", settings.name, settings.mode, ", ".join(sorted(self._addresses))
-        )
+        addresses = ", ".join(sorted(self._addresses)) or "no address"
+        log.info("agent %s is in %s mode, for %s", settings.name, settings.mode, addresses)
         log.info("feedback on %s; jobs register at %s", self._listen, settings.run_dir / ACTUATOR_SOCKET_NAME)
         if self._scope.frozen_jobs:
             self._log_scope()

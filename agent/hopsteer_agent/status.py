@@ -16,6 +16,10 @@ class OlderAgentError(HopsteerError):
     """It hangs up on any line but "status"."""
 
 
+class NotPermittedError(HopsteerError):
+    """The daemon may well be running."""
+
+
 def read_status(run_dir: Path, *, with_queue_pairs: bool = True) -> dict[str, Any]:
     return _ask(run_dir, "status" if with_queue_pairs else "overview")
 
@@ -54,7 +58,9 @@ def _ask(run_dir: Path, line: str, daemon: str = "agent", flag: str = "--run-dir
                 raise OlderAgentError(f"the {daemon} in {run_dir} hung up, as one of an older release does")
             return dict(json.loads(answer))
         except PermissionError:
-            raise HopsteerError(f"{path} is open only to the user that the {daemon} runs as") from None
+            raise NotPermittedError(
+                f"{path} is open only to the user that the {daemon} runs as; use sudo"
+            ) from None
         except (FileNotFoundError, ConnectionRefusedError):
             raise HopsteerError(
                 f"no {daemon} is running in {run_dir}; start one, or pass its {flag}"

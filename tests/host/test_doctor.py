@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 
 import pytest
 
@@ -34,9 +35,9 @@ def test_every_counter_of_the_samples_is_given_as_recorded(doctor, tree):
 def test_infiniband_is_a_no_and_what_was_not_tried_is_never_a_yes(doctor):
     infiniband, bond = json.loads(doctor(needs.HOSTS / "sysfs/gpud-h100", "--json").stdout)["devices"]
     assert answers(infiniband["ports"][0]) == ["yes", "no", "no", "no"]
-    counters, telemetry, *others = answers(bond["ports"][0])
-    assert (counters, telemetry, "yes" in others) == ("yes", "untested", False)
-    assert "none of CNPs or pause" in doctor(needs.HOSTS / "sysfs/gpud-h100").stdout
+    counters, telemetry, steering, probes = answers(bond["ports"][0])
+    assert (counters, telemetry, steering == "yes", probes) == ("yes", "untested", False, "untested")
+    assert "no counter of CNPs or pause" in doctor(needs.HOSTS / "sysfs/gpud-h100").stdout
 
 
 def test_an_odd_tree_is_read_as_far_as_it_goes(doctor, tmp_path):
@@ -75,3 +76,21 @@ def test_no_devices_is_an_answer_but_a_wrong_folder_is_an_error(doctor, tmp_path
     ]:
         refusal = doctor(wrong, "--json")
         assert (refusal.returncode, refusal.stdout, said in refusal.stderr) == (2, "", True)
+
+
+def test_an_empty_table_of_addresses_is_a_no(doctor, tmp_path):
+    host = RdmaHost(tmp_path / "kernel")
+    host.add_port(files=MLX5 | {"gids/0": "0000:0000:0000:0000:0000:0000:0000:0000"})
+    (device,) = json.loads(doctor(host.sysfs, "--json").stdout)["devices"]
+    assert answers(device["ports"][0]) == ["yes", "no", "no", "no"]
+
+
+def test_an_agent_that_may_not_be_asked_is_not_said_to_be_absent(doctor, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    host = RdmaHost(tmp_path / "kernel")
+    assert json.loads(doctor(host.sysfs, "--json").stdout)["checks"]["agent"]["answer"] == "no"
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    agent = json.loads(doctor(host.sysfs, "--json").stdout)["checks"]["agent"]
+    assert (agent["answer"], "sudo" in agent["reason"]) == ("untested", True)

@@ -84,6 +84,7 @@ def test_pause_frames_add_up_over_priorities_and_a_bonds_members_but_their_times
     values = {"a/rx_prio3_pause": 5, "b/rx_prio3_pause": 6, "a/rx_global_pause": 1}
     values |= {"a/tx_prio3_pause_duration": 700, "b/tx_prio3_pause_duration": 600}
     assert interpret(values) == {"pauses_received": 12, "pausing_us": 700}
+    assert interpret(values | {"sent_pkts": 9}, ["c/*"]) == {"packets_sent": 9}
 
 
 @needs.lab

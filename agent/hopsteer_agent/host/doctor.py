@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hopsteer_agent.host.devices import Port, device_names, read_device
-from hopsteer_agent.host.files import text_of
+from hopsteer_agent.host.files import names_in, text_of
 from hopsteer_agent.host.meanings import MEANINGS, interpret
 from hopsteer_agent.host.queue_pairs import DiscoveryError, list_queue_pairs
 from hopsteer_agent.host.readings import SAVED_ETHTOOL, Reading, is_live, read_counters
@@ -15,7 +15,7 @@ from hopsteer_agent.host.threads import within
 from hopsteer_agent.host.verdict import Verdict
 from hopsteer_agent.probes.check import probes_verdict
 from hopsteer_agent.settings import AgentSettings
-from hopsteer_agent.status import read_status
+from hopsteer_agent.status import NotPermittedError, read_status
 from hopsteer_agent.verbs_shim.check import steering_verdict
 from hopsteer_proto.defaults import NO_TELEMETRY_ADVICE
 from hopsteer_runtime.errors import BadInputError, HopsteerError
@@ -71,7 +71,7 @@ def _ask_agent(settings: AgentSettings) -> tuple[Json | None, Verdict]:
     try:
         overview = read_status(settings.run_dir, with_queue_pairs=False)
     except HopsteerError as error:
-        return None, Verdict("no", str(error))
+        return None, Verdict("untested" if isinstance(error, NotPermittedError) else "no", str(error))
     if overview.get("host", {}).get("sysfs") != str(settings.host.sysfs.absolute()):
         return None, Verdict("untested", f"the agent in {settings.run_dir} does not read these devices")
     return overview, Verdict("yes", f"{overview['name']} is running, in {overview['mode']} mode")
@@ -128,7 +128,7 @@ def _unfit(port: Port) -> Verdict | None:
         return Verdict("no", f"the link layer is {port.link_layer}, and Hopsteer needs RoCEv2")
     if port.state not in (None, "ACTIVE"):
         return Verdict("no", f"the port is {port.state}", "Bring its link up, if it is meant to be used.")
-    if port.gids and not port.addresses:
+    if not port.addresses and names_in(port.folder / "gids"):  # a copy may have left the table out
         return Verdict("no", "it has no routable RoCEv2 address", "Give its interface an IP address.")
     return None
 
@@ -156,9 +156,8 @@ def _counters(port: Port, reading: Reading, totals: Mapping[str, int]) -> Verdic
             if is_live(port.folder)
             else f"For pause, save `ethtool -S` as {SAVED_ETHTOOL} in the port's folder."
         )
-    return Verdict(
-        "yes", ", ".join(has) + f"; none of {' or '.join(lacks)}" * bool(lacks) + unreadable, configure
-    )
+    missing = f"; no counter of {' or '.join(lacks)}" * bool(lacks)
+    return Verdict("yes", ", ".join(has) + missing + unreadable, configure)
 
 
 def _hop_telemetry(watched: Json) -> Verdict:

@@ -50,7 +50,10 @@ def is_wanted_of_ethtool(name: str) -> bool:
 
 
 def interpret(values: Mapping[str, int], unreadable: Iterable[str] = ()) -> dict[str, int]:
-    """By meaning. An interface's counters are called INTERFACE/NAME. A sum that lacks a part is left out."""
+    """By meaning. A sum that lacks a part is left out.
+
+    An interface's counters are called INTERFACE/NAME, and INTERFACE/* stands for all of one's.
+    """
     counts = {
         meaning: (max if meaning in DURATIONS else sum)(values[name] * _UNITS.get(name, 1) for name in names)
         for meaning, names in _sources(frozenset((*values, *unreadable))).items()
@@ -65,11 +68,12 @@ def interpret(values: Mapping[str, int], unreadable: Iterable[str] = ()) -> dict
 @lru_cache(maxsize=256)
 def _sources(names: frozenset[str]) -> dict[str, list[str]]:
     found = {}
-    for table, prefix in ((_PATTERNS, ""), (_ETHTOOL_PATTERNS, ".*/")):
+    unread = [name for name in names if name.endswith("/*")]
+    for table, prefix, lacking in ((_PATTERNS, "", []), (_ETHTOOL_PATTERNS, ".*/", unread)):
         for meaning, patterns in table.items():
             matches = (
                 [n for n in names if re.fullmatch(f"{prefix}(?:{pattern})", n)] for pattern in patterns
             )
             if sources := next(filter(None, matches), None):
-                found[meaning] = sources
+                found[meaning] = sources + lacking
     return found

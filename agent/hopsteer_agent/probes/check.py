@@ -39,8 +39,6 @@ def _by_evidence(senders: list[dict[str, Any]]) -> Verdict | None:
 
 def _by_settings(port: Port, settings: AgentSettings) -> Verdict:
     backend = settings.probes.backend
-    if not port.addresses:
-        return Verdict("no", "the port has no RoCEv2 address to probe from")
     if not settings.policy.probes_per_s:
         if settings.policy.blind_rehash:
             return _no(Blindness.TURNED_OFF)
