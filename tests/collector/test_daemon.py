@@ -117,6 +117,36 @@ def test_it_stops_cleanly_and_says_why_a_second_cannot_start(folder):
     assert "no collector is running" in operate("collector", "status", "--state-dir", folder / "c").stderr
 
 
+def test_status_finds_the_service_for_any_user_and_an_agent_by_its_settings(folder, monkeypatch):
+    monkeypatch.setattr("hopsteer_runtime.folders.default_state_dir", lambda _: folder / "own")
+    monkeypatch.setattr("hopsteer.commands.collector._SYSTEM_STATE_DIR", folder / "c")
+    monkeypatch.setattr("hopsteer.commands.collector.RUN_DIR", folder / "run")
+    assert f"no collector is running in {folder / 'own'}" in operate("collector", "status").stderr
+    with Collector(folder / "c"):
+        assert json.loads(operate("collector", "status", "--json").stdout)["name"] == "c"
+    (folder / "agent.toml").write_text(f'mode = "shadow"\nrun_dir = "agent"\n{TABLE}')
+    result = operate("collector", "status", "--config", folder / "agent.toml")
+    assert f"no agent is running in {folder / 'agent'}" in result.stderr
+
+
+def test_a_switch_that_sends_another_format_is_not_said_to_send_nothing(folder, stack):
+    collector = stack.enter_context(Collector(folder / "c"))
+    switch = stack.enter_context(closing(Switch(port_of(collector))))
+    switch.socket.sendto(b"\x00\x09" + bytes(18), switch.to)  # NetFlow 9
+    settles(lambda: collector.counts()["datagrams"], 1)
+    assert "only what it cannot read" in operate("collector", "status", "--state-dir", folder / "c").stdout
+
+
+def test_summaries_that_cannot_be_sent_are_explained(folder, stack):
+    (folder / "key").write_text("k" * 32)
+    # A socket of IPv4 cannot send to this agent.
+    feedback = 'key_file = "../key"\npeers = [{ addresses = "127.0.0.0/8", agent = "[::1]:7472" }]'
+    collector = stack.enter_context(Collector(folder / "c", feedback=feedback))
+    stack.enter_context(closing(Switch(port_of(collector)))).export(QP, 50_000)
+    eventually(lambda: collector.status()["counters"]["feedback"].get("send_errors"))
+    assert "could not be sent to agents" in operate("collector", "status", "--state-dir", folder / "c").stdout
+
+
 def test_the_example_reads_alike_as_windows_saves_it_and_every_key_is_explained(folder):
     example = needs.PROJECT / "examples/collector.toml"
     settings = json.loads(operate("collector", "--config", example, "--check").stdout)

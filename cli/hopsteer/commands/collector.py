@@ -1,4 +1,5 @@
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from hopsteer.commands.options import PATH, all_flag, check_flag, config_flag, j
 from hopsteer_agent.defaults import RUN_DIR, STATUS_SOCKET_NAME
 
 _SETTINGS_KEYS = {"listen": "collector.listen", "exporter": "collector.exporters"}
+_SYSTEM_STATE_DIR = Path("/var/lib/hopsteer/collector")
 
 _state_dir_flag = click.option(
     "--state-dir", type=PATH, metavar="DIR", help="Holds the cached directory and the status socket."
@@ -62,22 +64,11 @@ def status(
     from hopsteer.views.collector_status import print_status
     from hopsteer.views.output import print_json
     from hopsteer_agent.status import read_collector_status
-    from hopsteer_runtime.folders import default_state_dir
 
     if state_dir and run_dir:
         raise click.UsageError("give --state-dir or --run-dir, and not both")
-    if config and not (state_dir or run_dir):
-        from hopsteer_agent.settings import LoneCollectorSettings
-        from hopsteer_runtime.settings import load_settings
-
-        # Its exporters may have come as flags, and do not matter here.
-        state_dir = load_settings(
-            LoneCollectorSettings, config, {"collector.exporters": "127.0.0.1"}
-        ).state_dir
     if not (state_dir or run_dir):
-        state_dir = default_state_dir("collector")
-        if not _has_socket(state_dir) and _has_socket(RUN_DIR):
-            run_dir = RUN_DIR
+        state_dir, run_dir = _folders_in(config) if config else _default_folders()
     folder = run_dir or state_dir
     assert folder
     document = read_collector_status(folder, in_agent=run_dir is not None)
@@ -85,6 +76,35 @@ def status(
         print_json(document)
     else:
         print_status(document, show_all=show_all)
+
+
+def _folders_in(config: Path) -> tuple[Path | None, Path | None]:
+    """A lone collector's state folder, or else the run folder of the agent whose settings these are."""
+    from hopsteer_agent.settings import AgentSettings, LoneCollectorSettings
+    from hopsteer_runtime.errors import BadInputError
+    from hopsteer_runtime.settings import load_settings
+
+    try:
+        # Its exporters may have come as flags, and do not matter here.
+        lone = load_settings(LoneCollectorSettings, config, {"collector.exporters": "127.0.0.1"})
+    except BadInputError:
+        with suppress(BadInputError):
+            return None, load_settings(AgentSettings, config, {}).run_dir
+        raise
+    return lone.state_dir, None
+
+
+def _default_folders() -> tuple[Path | None, Path | None]:
+    from hopsteer_runtime.folders import default_state_dir
+
+    own = default_state_dir("collector")
+    if _has_socket(own):
+        return own, None
+    # To other users the service's folder is closed, which is not to say that no collector runs.
+    is_closed = os.path.isdir(_SYSTEM_STATE_DIR) and not os.access(_SYSTEM_STATE_DIR, os.X_OK)  # noqa: PTH112
+    if is_closed or _has_socket(_SYSTEM_STATE_DIR):
+        return _SYSTEM_STATE_DIR, None
+    return (None, RUN_DIR) if _has_socket(RUN_DIR) else (own, None)
 
 
 def _has_socket(folder: Path) -> bool:

@@ -38,6 +38,11 @@ def _advice(status: dict[str, Any]) -> Iterator[str]:
             "Most summaries reach no agent. Their senders need agents that the controller knows,"
             " or feedback.peers and feedback.key_file."
         )
+    if feedback.get("send_errors"):
+        yield (
+            f"Since the start, {count_of(feedback['send_errors'], 'datagram')} could not be sent to agents:"
+            " this host needs a route to each agent's feedback.advertise."
+        )
     if status["counters"]["shed"].get("other_hosts_rows"):
         yield "The controller hears only of this host's traffic; collector.credentials adds the rest."
 
@@ -58,6 +63,8 @@ def print_status(status: dict[str, Any], *, show_all: bool) -> None:
     rows += [_row(exporter, silent) for exporter in exporters]
     if rows:
         print_table(console, _HEADINGS, rows if show_all else rows[:_MAX_ROWS])
+    elif status["counters"]["skipped"]:
+        console.print("Listed switches have sent it only what it cannot read. It takes IPFIX and sFlow v5.")
     else:
         console.print("No listed switch has exported to it yet.")
     if len(rows) > _MAX_ROWS and not show_all:
