@@ -95,6 +95,8 @@ def test_a_bad_body_is_refused_with_its_place_and_cause(http, body, message):
         ("GET links?device=%00", 400, "device must be free of NUL"),
         ("GET links?device=%ff%ed%a0%80", 404, "device: no agent is called"),
         ("GET links?page_token=" + "W1tb" * 2000, 400, "page_token is not one that this call gave"),
+        ("GET links?page_token=WzAsMCwiPz8/Il0", 400, "page_token is not one that this call gave"),
+        ("GET links?page_token=WzAsMCwiPj4%2BIl0", 400, "page_token is not one that this call gave"),
         ("GET nodes?is_isolated=maybe", 400, "is_isolated must be true or false"),
         ("GET nodes/a?node=b", 400, "given twice"),
         ("GET watch?kinds=gap", 400, "kinds must be among link, incident"),

@@ -1,5 +1,7 @@
 """What becomes of gated pods, decided with no cluster. The controller is stood in for by first fit."""
 
+import json
+import sys
 from collections import Counter
 from datetime import datetime
 
@@ -195,3 +197,10 @@ def test_bound_pods_are_read_back_as_jobs_and_system_pods_are_not():
         ("default/llm", ("n2", "n1"), ("default/llm-a-0", "default/llm-b-1")),
         ("default/notebook", ("n3",), ()),
     ]
+
+
+def test_nodes_share_their_labels_text_without_interning_it():
+    text = json.dumps({"metadata": {"name": "n1", "labels": {"rack": "a rack of this test"}}})
+    first, second = (read_node(json.loads(text)).labels["rack"] for _ in range(2))
+    assert first is second
+    assert sys.intern(json.loads(json.dumps(first))) is not first

@@ -60,10 +60,13 @@ async def in_turns(items: Sequence[_Item]) -> AsyncIterator[Sequence[_Item]]:
 def _start(items: Sequence[_Item], order: _Order[_Item], request: PageRequest) -> int:
     if not request.page_token:
         return 0
-    with suppress(ValueError, TypeError, RecursionError):
-        place = json.loads(urlsafe_b64decode(request.page_token[:_MAX_TOKEN_LENGTH] + "=="))
-        if isinstance(place, list):
-            return bisect.bisect_right(items, tuple(place), key=order)
+    token = request.page_token[:_MAX_TOKEN_LENGTH]
+    # The decoder would take these two of the standard alphabet, with a warning from Python 3.15.
+    if "+" not in token and "/" not in token:
+        with suppress(ValueError, TypeError, RecursionError):
+            place = json.loads(urlsafe_b64decode(token + "=="))
+            if isinstance(place, list):
+                return bisect.bisect_right(items, tuple(place), key=order)
     raise InvalidError("page_token is not one that this call gave")
 
 

@@ -1,8 +1,8 @@
 """What we keep of a Node, and whether a pod's selectors and tolerations let it onto one."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from hopsteer_controller.schedulers.kubernetes import keys
@@ -44,6 +44,12 @@ def is_our_taint(taint: Json) -> bool:
     return (taint["key"], taint["effect"]) == (keys.TAINT, "NoSchedule")
 
 
+@lru_cache(maxsize=4096)
+def _shared(text: str) -> str:
+    """Most labels are alike on every node. Python 3.12 would never free what `sys.intern` was given."""
+    return text
+
+
 def read_node(document: Json) -> Node:
     metadata, spec, status = (document.get(part) or {} for part in ("metadata", "spec", "status"))
     conditions = {condition.get("type"): condition for condition in status.get("conditions") or ()}
@@ -51,7 +57,7 @@ def read_node(document: Json) -> Node:
         name=metadata["name"],
         uid=metadata.get("uid", ""),
         version=metadata.get("resourceVersion", ""),
-        labels={sys.intern(key): sys.intern(value) for key, value in (metadata.get("labels") or {}).items()},
+        labels={_shared(key): _shared(value) for key, value in (metadata.get("labels") or {}).items()},
         taints=tuple(spec.get("taints") or ()),
         allocatable=read_amounts(status.get("allocatable")),
         # With no such condition the scheduler goes by the taints alone, and so do we.
