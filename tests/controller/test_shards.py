@@ -1,6 +1,7 @@
 """A real controller, real shards, and agents behind them."""
 
 import asyncio
+import json
 import time
 
 import grpc
@@ -133,6 +134,12 @@ def test_the_leader_decides_whom_a_shard_admits(site, token, code):
     assert caught.value.code().name == code
 
 
+def test_a_command_that_dials_a_shard_is_told_what_it_is(site):
+    controller, _, shard, _ = site
+    refused = operate("status", "--controller", shard.address, "--state-dir", controller.folder)
+    assert "refused: it is a shard, which takes only agents" in refused.stderr
+
+
 def test_a_plan_reaches_an_agent_behind_a_shard(site):
     qps = colliding()
     with agent(site[2], "planned", nic_addresses=[end for qp in qps for end in qp.key[:2]]) as stream:
@@ -167,6 +174,20 @@ def test_an_agent_obeys_a_freeze_through_its_shard_and_falls_back_when_that_dies
             doomed.kill()
             settles(lambda: (shards()["pod2"], shards()["pod1"]), ((False, 0), (True, 1)))
             assert "2 of 3 connected, for 1 agent; gone: pod2" in controller.operate("status").stdout
+
+
+def test_a_shard_that_asks_for_no_certificates_is_blamed_for_its_agents_refusal(folder):
+    state = ("--state-dir", folder / "c")
+    made = json.loads(operate("credentials", "tls", "c.example", "--json", *state).stdout)
+    settings = "\n".join(f'{key} = "{made[key]}"' for key in ("tls_cert", "tls_key", "tls_client_ca"))
+    with Controller(folder / "c", settings=settings) as controller:
+        operate("credentials", "issue", "pod0", "--role", "shard", "--out", folder, *state)
+        with (
+            Shard(folder / "s", controller, "--credentials", folder / "pod0") as shard,
+            agent(shard) as stream,
+            pytest.raises(grpc.RpcError, match="give the shard tls_client_ca"),
+        ):
+            next(stream.replies)
 
 
 def test_a_shard_with_the_wrong_token_says_so_and_turns_agents_away(site, folder):

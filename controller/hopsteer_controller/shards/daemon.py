@@ -2,6 +2,7 @@
 
 import logging
 from random import Random
+from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -20,6 +21,7 @@ from hopsteer_controller.server.streams import (
 from hopsteer_controller.server.wakeups import batch_wakeups
 from hopsteer_controller.shards.relay import Call, Relay
 from hopsteer_controller.shards.settings import ShardSettings
+from hopsteer_proto.contract import SERVICES
 from hopsteer_proto.dialler import Dialler
 from hopsteer_proto.transport import SERVER_OPTIONS, bearer
 from hopsteer_proto.v1 import controller_pb2 as pb
@@ -41,7 +43,8 @@ async def serve(settings: ShardSettings) -> None:
     batch_wakeups()
     shard, server = _Shard(settings), grpc.aio.server(options=_OPTIONS)
     codes: dict[type[Exception], grpc.StatusCode] = {DecodeError: grpc.StatusCode.INVALID_ARGUMENT}
-    add_streams(server, codes, Connect=shard.hold, Collect=_turn_away, Relay=_turn_away)
+    add_streams(server, codes, Connect=shard.hold)
+    server.add_generic_rpc_handlers([_OtherCalls()])
     health = await add_health(server, None)
     address = bind_grpc(server, settings.grpc, settings.tls)
     await server.start()
@@ -59,8 +62,15 @@ def check_files(settings: ShardSettings) -> None:
         settings.tls.grpc_credentials()
 
 
-async def _turn_away(context: Context) -> None:
-    raise EndStreamError(grpc.StatusCode.FAILED_PRECONDITION, "it is a shard, which takes only agents")
+class _OtherCalls(grpc.GenericRpcHandler):
+    """Were they left unimplemented, a caller would take the shard for a controller of an older release."""
+
+    def service(self, details: grpc.HandlerCallDetails) -> Any:
+        is_ours = any(details.method.startswith(f"/{service.full_name}/") for service in SERVICES)
+        return grpc.stream_stream_rpc_method_handler(self._refuse) if is_ours else None
+
+    async def _refuse(self, requests: object, context: Any) -> None:
+        await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "it is a shard, which takes only agents")
 
 
 class _Shard:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import grpc
 
 from hopsteer_controller.access import intake
-from hopsteer_controller.access.keeper import ReplacedError
+from hopsteer_controller.access.keeper import RefusedError, ReplacedError
 from hopsteer_controller.fleet import MAX_AGENTS
 from hopsteer_controller.server.access import Role
 from hopsteer_controller.server.conversation import STATUS_CODES, Conversation, check_caller, converse
@@ -183,6 +183,10 @@ class Reception:
                 check_caller(state.gate.identify_agent(digest), Role.AGENT),
                 checked_hello(opened.hello),
             )
+            if certified == []:
+                refusal = "its shard passed on no client certificate; give the shard tls_client_ca"
+                log.warning("agent %s is refused: %s", hello.name, refusal)
+                raise RefusedError(refusal)
             async with converse(state, hello, caller, digest, certified, stream) as stream.conversation:
                 self._grant(stream, stream.conversation)
                 if cause := await stream.ending:
