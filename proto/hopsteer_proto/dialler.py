@@ -30,8 +30,9 @@ class Dialler:
         self._settings = settings
         self._token, self._tls = self._read()
         self._problem: str | None = None
-        # How the last stream to each controller ended, since the last that was welcomed.
+        # How the last stream to each controller ended, since the last that was welcomed or the last takeover.
         self._endings: dict[str, str] = {}
+        self._term = 0
 
     async def dial(self) -> tuple[grpc.aio.Channel, str]:
         """A channel to the likely leader, and the token to present. Half-copied files leave the last ones."""
@@ -52,13 +53,16 @@ class Dialler:
                 await run_together(*jobs)
         except DeposedError as error:
             return str(error)
-        return "another controller leads" if self.succession.has_successor else await _why_ended(call)
+        if self.succession.has_successor:
+            return "another controller leads"
+        # A refusal's reason is often lost, and the last one is then the best guess.
+        return await _why_ended(call) or self._endings.get(self.succession.address, "the stream broke")
 
     def admit(self, term: int) -> None:
         """Takes the term in a Welcome. For a deposed leader's it raises what ends `converse`."""
         if refusal := self.succession.admit(term):
             raise DeposedError(refusal)
-        self._endings.clear()
+        self._forget_endings()
 
     async def move_on(self, ending: str, *, meanwhile: str, delay_s: float) -> None:
         """It logs each controller's ending once."""
@@ -67,6 +71,11 @@ class Dialler:
             log.warning("controller %s: not connected: %s; %s", address, ending, meanwhile)
         self._endings[address] = ending
         await self.succession.move_on(delay_s)
+        if self.succession.term != self._term:
+            self._forget_endings()
+
+    def _forget_endings(self) -> None:
+        self._endings, self._term = {}, self.succession.term
 
     def _open(self, address: str) -> grpc.aio.Channel:
         if tls := self._tls[address]:
@@ -81,10 +90,10 @@ class Dialler:
         return token, {address: channel_credentials(address, *files) for address in self._addresses}
 
 
-async def _why_ended(call: _Call) -> str:
+async def _why_ended(call: _Call) -> str | None:
     # gRPC puts that in place of the real status when a write meets a call that has just ended.
     if not call.done() or await call.details() == "Internal error from Core":
-        return "the stream broke"
+        return None
     if await call.code() is grpc.StatusCode.UNIMPLEMENTED:
         return "it is of a release that does not take this stream; upgrade it"
     return explain_failure(await call.details())

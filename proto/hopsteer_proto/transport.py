@@ -54,7 +54,7 @@ _HANDSHAKE_FAILURES = {
         "its TLS certificate is not for this name; dial a name that the certificate has"
     ),
     "WRONG_VERSION_NUMBER": "it does not use TLS; give it a certificate, or on loopback leave out --ca-file",
-    "Socket closed|Connection reset|Broken pipe|ALERT|End of TCP stream|Handshake read failed": (
+    "Socket closed|Connection reset|Broken pipe|ALERT|End of TCP stream|(Handshake read|Unwrap) failed": (
         "it hung up on the handshake; it may need TLS (--ca-file), "
         "or an unexpired client certificate from its own CA (--cert-file and --key-file)"
     ),
