@@ -4,11 +4,14 @@ import asyncio
 
 import pytest
 
+from hopsteer_controller.access.register import Register
+from hopsteer_controller.access.register_file import REGISTER_FILE, write_register
 from hopsteer_controller.leadership import candidacy
 from hopsteer_controller.leadership.candidacy import Candidacy
 from hopsteer_controller.leadership.membership import read_membership
 from hopsteer_controller.leadership.move import move_state
 from hopsteer_controller.leadership.settings import EtcdSettings
+from hopsteer_controller.leadership.shared_files import FILES, SharedFiles
 from hopsteer_controller.server.settings import ControllerSettings
 from hopsteer_controller.server.state import State
 from hopsteer_controller.store import receipts
@@ -18,6 +21,7 @@ from hopsteer_controller.store.sqlite import DATABASE_FILE, SqliteStore
 from hopsteer_runtime.errors import BadInputError
 from hopsteer_runtime.settings import load_settings
 from hopsteer_runtime.units import SECOND_NS
+from tests.support.daemons import eventually
 from tests.support.etcd import needs_etcd
 from tests.support.loops import in_a_loop
 from tests.support.store_contract import keys_in, puts
@@ -141,6 +145,37 @@ async def test_damage_in_etcd_is_named(etcd, prefix, folder, damaged):
         with pytest.raises(StoreError, match=r"(journal|audit).* is damaged"):
             await state.audit.start()
         await state.store.close()
+
+
+@needs_etcd
+@in_a_loop
+async def test_a_register_that_etcd_lost_as_soon_as_it_was_written_is_put_back(etcd, prefix, folder):
+    async with link_to(etcd, prefix) as link:
+        files = SharedFiles(link, folder)
+        await files.agree()
+        write_register(folder, Register())
+        await files.agree()
+        assert await link.get(link.key(FILES + REGISTER_FILE))
+
+
+@needs_etcd
+@pytest.mark.parametrize(
+    ("value", "logged"),
+    [(b"n" * 32, "has changed in etcd; restart this controller"), (b"\xff", "in etcd is damaged")],
+    ids=["rotated", "damaged"],
+)
+@in_a_loop
+async def test_a_leader_says_that_etcd_has_a_secret_which_it_does_not_use(
+    etcd, prefix, folder, caplog, value, logged
+):
+    async with link_to(etcd, prefix, lease_s=60) as link:
+        leader = Candidacy(link, "a", folder)
+        await leader.win()
+        await link.transact([], [put(link.key(FILES + "operator.token"), value)])
+        following = asyncio.create_task(leader.follow_files())
+        await asyncio.to_thread(eventually, lambda: f"operator.token {logged}" in caplog.text)
+        following.cancel()
+    assert len(caplog.records) == 1
 
 
 def test_a_membership_with_no_members_is_refused(folder):

@@ -4,12 +4,12 @@ import asyncio
 import logging
 from pathlib import Path
 
-from hopsteer_controller.access.register_file import ETCD_FILE
+from hopsteer_controller.access.register_file import ETCD_FILE, REGISTER_FILE
 from hopsteer_controller.leadership.election import Election, Office
 from hopsteer_controller.leadership.membership import read_membership
 from hopsteer_controller.leadership.origin import begin_empty, read_origin
 from hopsteer_controller.leadership.shared_files import SharedFiles
-from hopsteer_controller.store.etcd_link import EtcdLink
+from hopsteer_controller.store.etcd_link import EtcdAwayError, EtcdLink
 from hopsteer_controller.store.interface import StoreError
 from hopsteer_controller.store.sqlite import DATABASE_FILE, SqliteStore
 from hopsteer_runtime.errors import BadInputError, HopsteerError
@@ -61,8 +61,10 @@ class Candidacy:
         while True:
             await asyncio.sleep(_LOOK_EVERY_S)
             try:
-                await self._files.agree()
-            except StoreError:
+                for name in await self._files.agree():
+                    if name != REGISTER_FILE:  # the others are read once in a tenure
+                        log.warning("%s has changed in etcd; restart this controller to use it", name)
+            except EtcdAwayError:
                 pass  # the renewals report it
             except HopsteerError as error:
                 if told != (told := str(error)):

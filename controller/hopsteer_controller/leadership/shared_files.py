@@ -47,17 +47,26 @@ class SharedFiles:
         self._revisions: dict[str, int] = {}
         self._turn = asyncio.Lock()
 
-    async def agree(self, *, with_edits: bool = False) -> None:
-        """Edits count only at the start, as on SQLite. If nothing has changed, it costs one small read."""
+    async def agree(self, *, with_edits: bool = False) -> list[str]:
+        """Returns the names whose text is not as last agreed. Edits count only at the start, as on SQLite.
+
+        If nothing has changed, it costs one small read.
+        """
         async with self._turn:
             base = self._link.key(FILES)
             found = await self._link.range(base, etcd.end_of(base), keys_only=True)
             revisions = {row.key[len(base) :].decode(errors="replace"): row.mod_revision for row in found.kvs}
-            stale = [name for name in _NAMES if revisions.get(name, 0) != self._revisions.get(name)]
+            stale = [name for name in _NAMES if self._is_stale(name, revisions.get(name, 0))]
+            before = dict(self._agreed)
             for name in stale:
                 self._revisions[name] = await self._agree_on(name, with_edits)
             if stale:
                 await asyncio.to_thread(write_membership, self._state_dir, self._link.settings, self._agreed)
+            return [name for name in stale if self._agreed.get(name) != before.get(name)]
+
+    def _is_stale(self, name: str, revision: int) -> bool:
+        # A command may have written the register to an etcd that was lost before the next look.
+        return revision != self._revisions.get(name) or (not revision and (self._state_dir / name).exists())
 
     async def _agree_on(self, name: str, with_edits: bool) -> int:
         """Returns the revision of etcd's copy."""
