@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,13 +13,14 @@ import pytest
 from hopsteer_controller.diagnosis.diagnoser import Diagnoser
 from hopsteer_controller.pace import Pace
 from hopsteer_controller.planning.planner import Planner
+from hopsteer_controller.server import planning_process
 from hopsteer_controller.server.downlinks import Downlinks
 from hopsteer_controller.server.planning_process import PlanningProcess
 from hopsteer_proto.plan_messages import offer_to_message, plan_from_message
 from hopsteer_runtime.units import SECOND_NS
 from tests.controller.test_server import agent
 from tests.support import needs
-from tests.support.daemons import Controller, eventually
+from tests.support.daemons import Controller, eventually, settles
 from tests.support.offered_fabric import colliding, follow, offer, summaries
 
 
@@ -92,6 +94,41 @@ def test_a_stuck_planner_holds_up_nothing_and_a_dead_one_is_replaced(folder):
         with agent(controller, boot_id=2) as stream:
             send_collision(stream)
             assert next_plan(stream).epoch > first.epoch
+
+
+def test_status_says_that_the_planner_is_down_until_it_is_back(folder):
+    def planner_concerns():
+        return [concern for concern in client.status().concerns if concern.kind == "planner_down"]
+
+    def kill_each_planner():
+        for planner in children(controller):
+            with suppress(ProcessLookupError):
+                os.kill(planner, signal.SIGKILL)
+        return planner_concerns()
+
+    with Controller(folder) as controller, controller.client() as client:
+        assert planner_concerns() == []
+        (concern,) = eventually(kill_each_planner)
+        assert concern.text == "1 planner down, so agents steer alone"
+        assert concern.examples == ("ended with status -9",)
+        settles(planner_concerns, [])
+
+
+def test_a_planner_that_cannot_start_is_tried_ever_more_rarely(monkeypatch):
+    monkeypatch.setattr(planning_process, "_COMMAND", ("/no/such/python",))
+    planning = PlanningProcess(Planner(queue_bytes=16_000), Downlinks(), Diagnoser(), Pace(1000))
+    delays_s = []
+
+    async def skip(delay_s):
+        delays_s.append(delay_s)
+        if len(delays_s) == 8:
+            raise asyncio.CancelledError
+
+    monkeypatch.setattr(asyncio, "sleep", skip)
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(planning.run())
+    assert delays_s[0] <= 1 < 7.5 <= delays_s[-1] <= 30
+    assert planning.failure == "cannot start /no/such/python (No such file or directory)"
 
 
 def has_ended(pid):

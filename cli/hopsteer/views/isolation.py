@@ -68,7 +68,8 @@ def _impact_lines(outcome: Isolated) -> Iterator[tuple[str, str]]:
     if first.link and impact.capacity_bps is not None:
         yield "Cut off", _listed(impact.hosts) or "no host"
     if impact.hosts:
-        fleet = f" of {impact.host_count:,}" if impact.host_count else ""
+        # Hosts that nobody has heard of can be forced out too.
+        fleet = f" of {impact.host_count:,}" if impact.host_count >= impact.hosts_out else ""
         yield "Hosts out", f"{impact.hosts_out:,}{fleet} in all; the cap is {impact.host_cap:,}"
     yield "Until", local_time(first.expires_ns) if first.expires_ns else "it is released"
 

@@ -29,6 +29,11 @@ _WORDS = {
         "{} connected but silent for over 10 s",
         "See whether the host or its agent has stalled.",
     ),
+    "planner_down": (
+        "planner",
+        "{} down, so agents steer alone",
+        "The controller restarts it within 30 s. If it stays down, see the controller's log.",
+    ),
     "collector_gone": (
         "collector",
         "{} gone, or silent for over 10 s",

@@ -38,6 +38,7 @@ def list_concerns(
     switch_ids: Collection[int],
     miscabled: Sequence[str],
     sharing_token: Sequence[str],
+    planner_failure: str | None,
 ) -> tuple[Concern, ...]:
     strangers = sorted({k.switch_id for k in unnamed_links if k.switch_id is not None} - {*switch_ids})
     ports = [
@@ -56,6 +57,7 @@ def list_concerns(
         *collector_groups(collectors),
         *_refusals([*agents, *(collector for collector in collectors if not collector.in_agent)]),
         *concerns.named("shared_token", sharing_token),
+        *concerns.named("planner_down", [planner_failure] if planner_failure else []),
     ]
     limits = concerns.blind_spots(groups) + concerns.unsteerable(fleet.unsteerable)
     return symptoms.in_words(fleet.symptoms) + limits

@@ -21,7 +21,7 @@ _WORDS = {
     "nic_loss": (
         Verdict.UNLOCATED_LOSS,
         "Loss counted by {}",
-        "Counters name no link. Check the switches' drop and error counters, or turn on hop telemetry.",
+        "Counters name no link. If no incident does, check the switches' drop and error counters.",
     ),
     "nic_paused": (
         Verdict.CONGESTION,
@@ -31,7 +31,7 @@ _WORDS = {
     "nic_cnps": (
         Verdict.CONGESTION,
         "Congestion control slowing {}",
-        "A queue is marking their packets. Hop telemetry would say where, and whether a move would help.",
+        "A queue is marking their packets. Only hop telemetry can say where, and whether a move would help.",
     ),
 }
 KINDS = tuple(_WORDS)

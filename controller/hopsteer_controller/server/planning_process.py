@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import takewhile
+from random import Random
 
 from hopsteer_controller.diagnosis.diagnoser import Diagnoser
 from hopsteer_controller.pace import Pace
@@ -16,6 +17,7 @@ from hopsteer_controller.planning.planner import Planner
 from hopsteer_controller.server import planning_worker as worker
 from hopsteer_controller.server.downlinks import Downlinks
 from hopsteer_proto.v1 import controller_pb2 as pb
+from hopsteer_runtime.backoff import Backoff
 from hopsteer_runtime.daemon import run_together
 from hopsteer_runtime.units import SECOND_NS
 from hopsteer_telemetry import Link
@@ -24,7 +26,6 @@ log = logging.getLogger(__name__)
 
 # -P keeps the working folder out of the module path.
 _COMMAND = (sys.executable, "-P", "-c", f"from {worker.__name__} import main; main()")
-_RESTART_AFTER_S = 1
 _LONGEST_ROUND_NS = 60 * SECOND_NS
 # Two periods' reports of 16,384 QPs. Later ones say the same, so reports are shed long before offers are.
 _MAX_BYTES_BEFORE_REPORT = 8 << 20
@@ -41,10 +42,15 @@ class OffersLostError(Exception):
 
 
 class PlanningProcess:
-    """The event loop only passes bytes on. Without the process, plans expire and agents steer alone."""
+    """The event loop only passes bytes on. Without the process, plans expire and agents steer alone.
+
+    `failure` says why the process last ended, until another has finished a round.
+    """
 
     def __init__(self, planner: Planner, downlinks: Downlinks, diagnoser: Diagnoser, pace: Pace) -> None:
         self.shed_offers = 0
+        self.failure: str | None = None
+        self._backoff = Backoff(Random(), first_s=1, longest_s=30)
         self._diagnoser, self._pace = diagnoser, pace
         self._background = BackgroundReader(diagnoser.columns)
         self._first_frame = worker.frame(planner)
@@ -133,13 +139,14 @@ class PlanningProcess:
         """Runs until cancelled."""
         while True:
             try:
-                log.error("the planner ended with status %d, and will restart", await self._run_once())
+                self.failure = f"ended with status {await self._run_once()}"
             except OSError as error:
-                log.error("cannot start the planner: %s", error.strerror)
+                self.failure = f"cannot start {_COMMAND[0]} ({error.strerror})"
+            log.error("the planner %s, and will restart", self.failure)
             self._cut_off |= self._offerers
             self._offerers, self._outbox, self._is_planning = set(), bytearray(), False
             self._background = BackgroundReader(self._diagnoser.columns)
-            await asyncio.sleep(_RESTART_AFTER_S)
+            await asyncio.sleep(self._backoff.next_delay_s())
 
     async def _run_once(self) -> int:
         # A group of its own spares it Ctrl-C. A session would also let Linux ignore its niceness.
@@ -188,6 +195,7 @@ class PlanningProcess:
             case worker.Met(links):
                 self._background.meet(links)
             case worker.RoundEnded():
-                self._is_planning = False
+                self._is_planning, self.failure = False, None
+                self._backoff.reset()
             case worker.Logged(level, text):
                 log.log(level, "%s", text)

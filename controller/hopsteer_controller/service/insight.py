@@ -152,5 +152,6 @@ async def get_status(state: State, caller: Caller, request: Nothing) -> FleetSta
             switch_ids={*fabric.switch_ids.tolist()} if fabric else (),
             miscabled=[clash.place for clash in state.cabling.contradictions()],
             sharing_token=state.fleet.sharing_token(),
+            planner_failure=state.planning.failure if state.planning else None,
         ),
     )

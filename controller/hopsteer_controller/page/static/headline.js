@@ -9,7 +9,7 @@ import { causeOf, healthOfIncident, isFault, placeText, tallyText } from "./word
 // As for `why`: with less, the network cannot be cleared.
 const ENOUGH_COVERAGE = 0.9;
 // These limit steering or trust, and not sight.
-const NOT_BLIND = ["shared_token", "unsteerable"];
+const NOT_BLIND = ["planner_down", "shared_token", "unsteerable"];
 const HIDE_HOSTS = ["no_telemetry", "no_agent", "agent_gone", "agent_stale", "agent_awaited"];
 
 const isSymptom = ({ kind }) => kind.startsWith("nic_");
