@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import platform
+import resource
 import subprocess
 import sys
 import weakref
@@ -18,14 +19,16 @@ from hopsteer_controller.diagnosis.period import Sighting
 from hopsteer_controller.events import KEPT, kept_at_most
 from hopsteer_controller.history.settings import HistorySettings
 from hopsteer_controller.rest.app import build_app
+from hopsteer_controller.triage._columns import LinkColumns
 from hopsteer_proto.v1.controller_pb2 import Hello
 from hopsteer_runtime.backoff import Backoff
 from hopsteer_runtime.daemon import sweep_cycles
 from hopsteer_runtime.units import SECOND_NS
-from hopsteer_telemetry import PROBE_QP, Link, QpKey
+from hopsteer_telemetry import PROBE_QP, HopSummary, Link, QpKey, QpSummary
 from tests.support.daemons import free_port
 
 PAIR = "10.0.0.1", "10.0.0.2"
+HOPS = (HopSummary(101, 1, 2),)
 
 
 def sighting(dest_qp, port, spine, time_s):
@@ -133,3 +136,34 @@ def test_a_daemon_gives_back_what_a_burst_left_free_between_lasting_objects(pyte
     """Of 40 MB, 38 are free. A new process has no holes from other tests."""
     released_mb = subprocess.check_output([sys.executable, "-c", BURST], cwd=pytestconfig.rootpath)
     assert float(released_mb) > 20
+
+
+def one_hop(dest_qp, time_s):
+    return QpSummary(QpKey(*PAIR, dest_qp), 50_000, last_ns=time_s * SECOND_NS, samples=1, hops=HOPS)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts a thread's page faults")
+def test_passing_queue_pairs_touch_no_fresh_pages():
+    """Each would otherwise land on its own page of a table that is sized for the largest fleet."""
+    columns = LinkColumns()
+
+    def faults_in(times_s):
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for time_s in times_s:
+            columns.add(one_hop(256 + time_s, time_s))
+            columns.close(time_s * SECOND_NS)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    faults_in(range(10))
+    assert faults_in(range(10, 5000)) < 100
+    assert len(columns.flows()) == 4
+
+
+def test_every_queue_pair_is_still_found_as_the_table_grows_and_empties():
+    columns, link = LinkColumns(), Link(101, 2)
+    for time_s, count in (1, 700), (10, 40_000), (20, 3):
+        for dest_qp in [*range(256, 256 + count)] * 2:
+            columns.add(one_hop(dest_qp, time_s))
+        columns.close(time_s * SECOND_NS)
+        assert columns.figures(columns.row_of(link)).queue_pairs == count
+    assert len(columns.flows()) == 40_000

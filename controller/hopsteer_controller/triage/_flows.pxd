@@ -8,11 +8,13 @@ cdef class Flows:
     cdef Flow* slots
     cdef int32_t* buckets
     cdef LinkRow* links
-    cdef int32_t used, capacity, free, swept
+    cdef int32_t used, capacity, free, swept, bucket_count
     cdef uint64_t seed
     cdef readonly int64_t shed
 
     cdef int32_t* _bucket(self, int32_t src, int32_t dst, uint32_t dest_qp) noexcept
+    cdef void _chain(self, int32_t at) noexcept
+    cdef void _spread(self) noexcept
     cdef Flow* find(self, int32_t src, int32_t dst, uint32_t dest_qp) noexcept
     cdef void prepare(self, int32_t src, int32_t dst, uint32_t dest_qp, int depth) noexcept
     cdef Flow* add(self, int32_t src, int32_t dst, uint32_t dest_qp) noexcept

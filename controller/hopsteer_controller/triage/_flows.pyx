@@ -14,7 +14,9 @@ from hopsteer_controller.triage._memory cimport address_of, prefetch, reserve, v
 from hopsteer_controller.triage._records cimport Flow, mix
 
 cdef enum:
-    BUCKETS = 1 << 20
+    # They grow with the fleet. Passing QPs would otherwise touch one fresh page after another, for hours.
+    FIRST_BUCKETS = 1 << 10
+    MAX_BUCKETS = 1 << 20
     # About 2 ms of work.
     SWEPT_AT_ONCE = 1 << 18
 
@@ -23,17 +25,32 @@ cdef class Flows:
     """Chains hold a slot's number plus one, so that fresh memory is an empty table."""
 
     def __cinit__(self, int32_t capacity):
-        self.memory, self.bucket_memory = reserve(capacity * sizeof(Flow)), reserve(BUCKETS * sizeof(int32_t))
+        self.memory, self.bucket_memory = reserve(capacity * sizeof(Flow)), reserve(MAX_BUCKETS * sizeof(int32_t))
         self.slots, self.buckets = <Flow*>address_of(self.memory), <int32_t*>address_of(self.bucket_memory)
         # No result depends on it. It keeps an agent from choosing keys that share a chain.
-        self.capacity, self.seed = capacity, secrets.randbits(64)
+        self.seed = secrets.randbits(64)
+        self.capacity, self.bucket_count = capacity, FIRST_BUCKETS
 
     def view(self):
         cdef Flow sample
         return view_of(self.memory, <Flow[:1]>&sample, self.used)
 
     cdef inline int32_t* _bucket(self, int32_t src, int32_t dst, uint32_t dest_qp) noexcept:
-        return self.buckets + mix(mix(self.seed, <uint64_t>src << 32 | <uint32_t>dst), dest_qp) % BUCKETS
+        cdef uint64_t key = mix(mix(self.seed, <uint64_t>src << 32 | <uint32_t>dst), dest_qp)
+        return self.buckets + (key & (self.bucket_count - 1))
+
+    cdef inline void _chain(self, int32_t at) noexcept:
+        cdef Flow* flow = self.slots + at - 1
+        cdef int32_t* bucket = self._bucket(flow.src, flow.dst, flow.dest_qp)
+        flow.next_alike, bucket[0] = bucket[0], at
+
+    cdef void _spread(self) noexcept:
+        """No slot may be free."""
+        cdef int32_t at
+        memset(self.buckets, 0, self.bucket_count * sizeof(int32_t))
+        self.bucket_count *= 4
+        for at in range(1, self.used + 1):
+            self._chain(at)
 
     cdef Flow* find(self, int32_t src, int32_t dst, uint32_t dest_qp) noexcept:
         cdef int32_t at = self._bucket(src, dst, dest_qp)[0]
@@ -65,16 +82,17 @@ cdef class Flows:
         if at:
             self.free = self.slots[at - 1].next_alike
         elif self.used < self.capacity:
+            if 2 * self.used >= self.bucket_count and self.bucket_count < MAX_BUCKETS:
+                self._spread()
             self.used += 1
             at = self.used
         else:
             self.shed += 1
             return NULL
         cdef Flow* flow = self.slots + at - 1
-        cdef int32_t* bucket = self._bucket(src, dst, dest_qp)
         memset(flow, 0, sizeof(Flow))
-        flow.src, flow.dst, flow.dest_qp, flow.next_alike = src, dst, dest_qp, bucket[0]
-        bucket[0] = at
+        flow.src, flow.dst, flow.dest_qp = src, dst, dest_qp
+        self._chain(at)
         return flow
 
     cdef void weigh(self, Flow* flow, int sign) noexcept:
