@@ -156,6 +156,14 @@ def test_passing_queue_pairs_touch_no_fresh_pages():
 
     faults_in(range(10))
     assert faults_in(range(10, 5000)) < 100
+
+
+def test_ended_queue_pairs_lapse_though_a_new_one_comes_in_every_period():
+    columns = LinkColumns()
+    for time_s in range(1, 50):
+        columns.add(one_hop(256 + time_s, time_s))
+        columns.close(time_s * SECOND_NS)
+    assert columns.figures(columns.row_of(Link(101, 2))).queue_pairs == 3
     assert len(columns.flows()) == 4
 
 

@@ -104,11 +104,12 @@ cdef class Flows:
 
     cdef void lapse(self, int64_t before_ns) noexcept:
         """A large table is swept over several calls."""
-        cdef int32_t start = self.swept if self.swept < self.used else 0, at
+        cdef int32_t start = self.swept, end = min(self.used, self.swept + SWEPT_AT_ONCE), at
         cdef int32_t* chain
         cdef Flow* flow
-        self.swept = min(self.used, start + SWEPT_AT_ONCE)
-        for at in range(start, self.swept):
+        # Decided now, or a table that gains a QP in every period would have only its new slots swept.
+        self.swept = end if end < self.used else 0
+        for at in range(start, end):
             flow = self.slots + at
             if flow.last_ns < before_ns and flow.length:
                 self.weigh(flow, -1)
