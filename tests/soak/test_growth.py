@@ -138,6 +138,25 @@ def test_a_daemon_gives_back_what_a_burst_left_free_between_lasting_objects(pyte
     assert float(released_mb) > 20
 
 
+THREADS = """
+import asyncio, ctypes
+from hopsteer_runtime.daemon import run_until_signalled
+
+async def serve():
+    await asyncio.to_thread(bytes, 50_000)
+    ctypes.CDLL(None).malloc_stats()
+
+run_until_signalled(serve)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's heap")
+@pytest.mark.parametrize(("environment", "heaps"), [({}, 1), ({"MALLOC_ARENA_MAX": "8"}, 2)])
+def test_a_daemons_threads_share_one_heap_unless_told_otherwise(environment, heaps):
+    result = subprocess.run([sys.executable, "-c", THREADS], env=environment, capture_output=True, check=True)
+    assert result.stderr.count(b"Arena ") == heaps
+
+
 def one_hop(dest_qp, time_s):
     return QpSummary(QpKey(*PAIR, dest_qp), 50_000, last_ns=time_s * SECOND_NS, samples=1, hops=HOPS)
 
