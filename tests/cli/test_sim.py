@@ -131,7 +131,9 @@ def test_compare_pairs_its_seeds_and_draws_them(tmp_path):
 
 def test_compare_reports_a_faulty_scenario_in_one_line(scenario):
     result = hopsteer("sim", "compare", scenario, "--set", "faults.to=nowhere")
-    assert (result.returncode, result.stderr.count("\n"), "nowhere" in result.stderr) == (2, 1, True)
+    # On a busy machine the workers take long enough to start that progress is shown.
+    (error,) = [line for line in result.stderr.splitlines() if line != "Simulating: 0%"]
+    assert (result.returncode, "nowhere" in error) == (2, True)
 
 
 @pytest.mark.parametrize("name", bundled_scenarios())

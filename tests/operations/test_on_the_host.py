@@ -74,8 +74,12 @@ def test_the_job_goes_on_and_its_host_becomes_unknown_if_the_agent_stops_mid_mov
         os.kill(rig.agent.process.pid, blow)
         obey(port)
 
+    def has_moved():
+        rig.feed()  # its log may stay empty, since the blow can come before the request is written there
+        return rig.sender.port == rig.good_port
+
     rig.sender.set_port = set_port
-    eventually(lambda: rig.feed() and rig.sender.port == rig.good_port)
+    eventually(has_moved)
 
     def is_unknown():
         for _ in range(100):  # enough to fill the socket of an agent that has stopped reading

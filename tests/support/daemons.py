@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -112,6 +113,8 @@ class Daemon:
     def __exit__(self, *_):
         if self.process.poll() is None:
             self.process.terminate()
+            with suppress(ProcessLookupError):
+                os.kill(self.process.pid, signal.SIGCONT)  # a test that failed may have left it stopped
             assert self.process.wait(30) == 0, self.log
         assert "Traceback" not in self.log, self.log
 
