@@ -65,8 +65,9 @@ async def _run(hours: float, rows: int, has_short_histories: bool) -> None:
                 churn.advance(time_s)
                 await state.step()
                 # The store is paced by the real clock, so history would pile up ahead of it.
-                while len(state.history.archive.writer) >= BATCH_RECORDS:
-                    await asyncio.sleep(0.01)
+                # Waiting for it to drain could hang: after a trim, only the next period starts it again.
+                if len(state.history.archive.writer) >= BATCH_RECORDS:
+                    await asyncio.sleep(0.1)
                 if time_s % max(1, periods // rows) == 0:
                     gc.collect()
                     release_free_pages()
