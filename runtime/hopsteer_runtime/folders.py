@@ -8,10 +8,12 @@ from pathlib import Path
 
 from hopsteer_runtime.errors import HopsteerError
 
+SYSTEM_STATE_ROOT = Path("/var/lib/hopsteer")
+
 
 def default_state_dir(daemon: str) -> Path:
     if os.geteuid() == 0:
-        return Path("/var/lib/hopsteer") / daemon
+        return SYSTEM_STATE_ROOT / daemon
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "hopsteer" / daemon
 
 

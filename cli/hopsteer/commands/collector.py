@@ -8,9 +8,10 @@ import click
 from hopsteer.commands.host_daemon import daemon_flags, run_daemon
 from hopsteer.commands.options import PATH, all_flag, check_flag, config_flag, json_flag
 from hopsteer_agent.defaults import RUN_DIR, STATUS_SOCKET_NAME
+from hopsteer_runtime.folders import SYSTEM_STATE_ROOT
 
 _SETTINGS_KEYS = {"listen": "collector.listen", "exporter": "collector.exporters"}
-_SYSTEM_STATE_DIR = Path("/var/lib/hopsteer/collector")
+_SYSTEM_STATE_DIR = SYSTEM_STATE_ROOT / "collector"
 
 _state_dir_flag = click.option(
     "--state-dir", type=PATH, metavar="DIR", help="Holds the cached directory and the status socket."

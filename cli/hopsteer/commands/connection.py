@@ -21,6 +21,7 @@ from hopsteer.commands.options import (
 from hopsteer_agent.defaults import RUN_DIR
 from hopsteer_proto.defaults import CONTROLLER_ADDRESS
 from hopsteer_runtime.errors import BadInputError
+from hopsteer_runtime.folders import SYSTEM_STATE_ROOT
 
 if TYPE_CHECKING:
     from hopsteer_proto.client import Client
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 _Command = Callable[..., None]
 
-_SYSTEM_STATE_DIR = Path("/var/lib/hopsteer/controller")
+_SYSTEM_STATE_DIR = SYSTEM_STATE_ROOT / "controller"
 
 _address_flag = click.option(
     "--controller",
